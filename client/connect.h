@@ -1,0 +1,6 @@
+#pragma once
+
+#include "client/client.h"
+
+/* Finds the daemon, starting a personal one if need be, and sets client->socket. */
+void connect_to_daemon(struct client *client);

@@ -1,0 +1,17 @@
+client_sources = files(
+  'arguments.c',
+  'connect.c',
+  'control.c',
+  'inspect.c',
+  'jobs.c',
+  'main.c',
+  'model_path.c',
+  'print.c',
+  'progress.c',
+  'results.c',
+  'rpc.c',
+  'status.c',
+  'submit.c',
+  'summary.c',
+  'table.c',
+)

@@ -1,0 +1,14 @@
+/* The progress bar, on standard error and only if that is a terminal. */
+#pragma once
+
+#include "common/json_tree.h"
+
+/* Zeroed for each job. */
+struct progress {
+    double since, bytes_then, rate;
+    bool told_paused;
+};
+
+/* An on_progress. Its context is a struct progress. */
+void progress_show(void *progress, const struct q_json *event);
+void progress_clear(void);

@@ -1,0 +1,64 @@
+/* status and shutdown. */
+#include "client/commands.h"
+#include "client/connect.h"
+#include "client/print.h"
+#include "client/rpc.h"
+
+static const struct q_json *ask(struct client *client) {
+    struct request request;
+    connect_to_daemon(client);
+    request_begin(client, &request, client->command->name);
+    const struct q_json *result = must(client, request_run(client, &request));
+    if (client->json) q_put_tree(&client->output, NULL, result);
+    return result;
+}
+
+static enum exit_status show_status(struct client *client) {
+    const struct q_json *status = ask(client);
+    if (client->json) return EXIT_FINE;
+    say("quantd %s is running: process %s, up %s", q_json_text(status, "version", ""),
+        q_json_text(status, "pid", ""),
+        q_time_label(q_json_real(status, "uptime_seconds", 0)).text);
+    say("  socket    %s", q_json_text(status, "socket", ""));
+    say("  database  %s", q_json_text(status, "database", ""));
+    say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
+        q_json_text(status, "kernels", ""));
+    say("  jobs      %s running, %s queued, %s paused", count_at(status, "running").text,
+        count_at(status, "queued").text, count_at(status, "paused").text);
+    Q_JSON_EACH (job, q_json_get(status, "running_jobs"))
+        say("            job %s, %s: %s of %s", q_json_text(job, "job", ""),
+            q_json_text(job, "kind", ""), size_at(job, "bytes_done").text,
+            size_at(job, "bytes_total").text);
+    return EXIT_FINE;
+}
+
+static enum exit_status shut_down(struct client *client) {
+    const uint64_t unfinished = (uint64_t)q_json_integer(ask(client), "unfinished_jobs", 0);
+    await_hang_up(client);
+    if (client->json) return EXIT_FINE;
+    say("quantd has stopped");
+    if (unfinished)
+        say("  %s unfinished job%s will go on when it runs again", q_count_label(unfinished).text,
+            q_plural(unfinished));
+    return EXIT_FINE;
+}
+
+const struct command command_status = {
+    .name = "status",
+    .arguments = "",
+    .summary = "show the daemon and what it is doing",
+    .description =
+        "Shows the daemon, its workers and its running jobs. Exits with 2 if none is running.",
+    .examples = "  qctl status\n",
+    .never_starts_daemon = true,
+    .run = show_status};
+
+const struct command command_shutdown = {
+    .name = "shutdown",
+    .arguments = "",
+    .summary = "stop the daemon",
+    .description =
+        "Stops the daemon, and returns when it has gone. Unfinished jobs keep their place.",
+    .examples = "  qctl shutdown\n",
+    .never_starts_daemon = true,
+    .run = shut_down};

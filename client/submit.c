@@ -1,0 +1,124 @@
+/* compress, decompress, verify and check. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "client/commands.h"
+#include "client/connect.h"
+#include "client/print.h"
+#include "client/rpc.h"
+#include "client/summary.h"
+
+static void print_price(const struct q_json *price) {
+    const bool estimated = q_json_flag(price, "output_is_estimate");
+    const double output = q_json_real(price, "output_bytes", 0),
+                 input = q_json_real(price, "input_bytes", 0);
+    say("Dry run of %s: nothing was written", q_json_text(price, "kind", ""));
+    say("  tensors  %s, with %s weights in %s", count_at(price, "tensors").text,
+        count_at(price, "elements").text, size_at(price, "source_bytes").text);
+    say("  reads    %s", size_at(price, "input_bytes").text);
+    if (q_json_get(price, "output_bytes")) {
+        const double free_bytes = q_json_real(price, "disk_free_bytes", 0);
+        say("  writes   %s%s (%.1f%%) to %s", estimated ? "about " : "",
+            size_at(price, "output_bytes").text, 100 * output / input,
+            q_json_text(price, "destination", ""));
+        say("  disk     %s at most, of %s free%s", size_at(price, "disk_bytes").text,
+            size_at(price, "disk_free_bytes").text, output > free_bytes ? ": it will not fit" : "");
+    }
+    say("  memory   about %s", size_at(price, "memory_bytes").text);
+    print_notes(price);
+}
+
+static enum exit_status submit(struct client *client) {
+    const bool compares = client->command == &command_verify;
+    const bool dry_run = option_value(client, "dry-run"),
+               waits = !dry_run && !option_value(client, "detach");
+    const char *source = model_path(client, client->words[0]);
+    const char *second = client->word_count < 2
+                             ? NULL
+                             : (compares ? model_path : plain_path)(client, client->words[1]);
+    connect_to_daemon(client);
+
+    struct request request;
+    request_begin(client, &request, "submit");
+    q_put_text(&request.params, "kind", client->command->name);
+    q_put_text(&request.params, "source", source);
+    q_put_text(&request.params, compares ? "candidate" : "destination", second);
+    q_put_flag(&request.params, "dry_run", dry_run);
+    put_number_option(client, "priority", &request.params);
+    q_put_object(&request.params, "options");
+    put_job_options(client, &request.params);
+    q_put_end(&request.params);
+    if (waits) catch_interrupts();
+    const struct q_json *result = must(client, request_run(client, &request));
+
+    if (waits) return follow_job(client, q_json_integer(result, "job", 0), true);
+    if (client->json)
+        q_put_tree(&client->output, NULL, result);
+    else if (dry_run)
+        print_price(result);
+    else if (isatty(STDOUT_FILENO))
+        say("job %s is submitted; `qctl wait %s` follows it", q_json_text(result, "job", ""),
+            q_json_text(result, "job", ""));
+    else
+        say("%s", q_json_text(result, "job", ""));
+    return EXIT_FINE;
+}
+
+const struct command command_compress = {
+    .name = "compress",
+    .arguments = "SRC DST",
+    .summary = "compress a model, checking every tensor",
+    .least_words = 2,
+    .most_words = 2,
+    .options = "codec",
+    .description =
+        "Compresses a model. A file becomes one .qz file. A directory becomes a directory in\n"
+        "which weight files are .qz and the rest are copied. Every chunk is decoded again and\n"
+        "compared with its source, and DST appears only when it is whole.",
+    .examples = "  qctl compress model.safetensors model.qz\n"
+                "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.qz --dry-run\n",
+    .submits = true,
+    .run = submit};
+
+const struct command command_decompress = {
+    .name = "decompress",
+    .arguments = "SRC DST",
+    .summary = "restore a model as safetensors",
+    .least_words = 2,
+    .most_words = 2,
+    .options = "dtype only",
+    .description =
+        "Restores a compressed model as it was laid out. A DST that ends in .safetensors gets all\n"
+        "the tensors in one file.",
+    .examples = "  qctl decompress model.qz model.safetensors\n"
+                "  qctl decompress smol.qz embeddings.safetensors --only '*embed*' --dtype f32\n",
+    .submits = true,
+    .run = submit};
+
+const struct command command_verify = {
+    .name = "verify",
+    .arguments = "REFERENCE CANDIDATE",
+    .summary = "compare two models, tensor by tensor",
+    .least_words = 2,
+    .most_words = 2,
+    .options = "only partial",
+    .description = "Compares each tensor of REFERENCE with its namesake in CANDIDATE, whatever "
+                   "their formats,\n"
+                   "dtypes and shards. Exits with 1 if any fails.",
+    .examples = "  qctl verify model.safetensors model.qz\n"
+                "  qctl verify original/ converted/ --min-cosine 0.999 --only '*.mlp.*'\n",
+    .submits = true,
+    .run = submit};
+
+const struct command command_check = {
+    .name = "check",
+    .arguments = "MODEL",
+    .summary = "look for damage, with no reference",
+    .least_words = 1,
+    .most_words = 1,
+    .description =
+        "Reads a whole model and checks its structure, its index and its checksums. Exits with 1\n"
+        "if it is damaged.",
+    .examples = "  qctl check smol.qz\n",
+    .submits = true,
+    .run = submit};

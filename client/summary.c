@@ -1,0 +1,138 @@
+#include "client/summary.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/print.h"
+#include "client/progress.h"
+#include "client/table.h"
+
+enum exit_status exit_status_of(const struct q_json *job) {
+    const char *verdict = q_json_text(job, "verdict", NULL);
+    return !verdict                       ? EXIT_TROUBLE
+           : strcmp(verdict, "fail") == 0 ? EXIT_VERIFICATION_FAILED
+                                          : EXIT_FINE;
+}
+
+void print_notes(const struct q_json *holder) {
+    Q_JSON_EACH (note, q_json_get(holder, "notes"))
+        say("  note: %s", note->text);
+}
+
+static void print_headline(const struct q_json *job, const struct q_json *summary) {
+    const uint64_t tensors = (uint64_t)q_json_integer(summary, "tensors", 0);
+    const double seconds = q_json_real(summary, "seconds", 0);
+    struct q_buffer line = {0};
+    q_buffer_printf(&line, "%s tensor%s", q_count_label(tensors).text, q_plural(tensors));
+    if (q_json_integer(summary, "failed", 0))
+        q_buffer_printf(&line, ", %s failed", count_at(summary, "failed").text);
+    if (q_json_integer(summary, "warned", 0))
+        q_buffer_printf(&line, ", %s warned", count_at(summary, "warned").text);
+    const struct q_json *diagnoses = q_json_get(summary, "diagnoses");
+    Q_JSON_EACH (diagnosis, diagnoses)
+        q_buffer_printf(&line, "%s%s %s%s", diagnosis == diagnoses->first ? " (" : "",
+                        count_at(diagnoses, diagnosis->key).text, diagnosis->key,
+                        diagnosis->next ? ", " : ")");
+    say_verdict(q_json_text(job, "verdict", ""), "%s, job %s: %s", q_json_text(job, "kind", ""),
+                q_json_text(job, "job", ""), q_buffer_text(&line));
+    q_buffer_free(&line);
+    say("  %s in %s, %s/s", size_at(summary, "processed_bytes").text, q_time_label(seconds).text,
+        q_size_label(seconds > 0 ? (uint64_t)(q_json_real(summary, "processed_bytes", 0) / seconds)
+                                 : 0)
+            .text);
+    if (q_json_integer(summary, "resumed_bytes", 0))
+        say("  %s more was done before the job was interrupted",
+            size_at(summary, "resumed_bytes").text);
+}
+
+static void print_output(const struct q_json *job, const struct q_json *summary) {
+    const char *kind = q_json_text(job, "kind", "");
+    const double input = q_json_real(summary, "input_bytes", 0),
+                 output = q_json_real(summary, "output_bytes", 0);
+    if (!q_has_suffix(kind, "compress")) return;
+    if (!q_json_get(summary, "output_bytes"))
+        say("  nothing was written");
+    else if (strcmp(kind, "compress") == 0)
+        say("  wrote %s: %s, %.1f%% of the source, %.2f bits per weight",
+            q_json_text(job, "destination", ""), size_at(summary, "output_bytes").text,
+            100 * output / input, q_json_real(summary, "bits_per_weight", 0));
+    else
+        say("  wrote %s: %s", q_json_text(job, "destination", ""),
+            size_at(summary, "output_bytes").text);
+}
+
+static void print_worst(const struct q_json *job, const struct q_json *summary) {
+    static const struct column columns[] = {{.heading = "worst tensors", .add = add_subject},
+                                            {"cosine", "cosine", CELL_COSINE},
+                                            {"relative_mse", "rel. MSE", CELL_ERROR},
+                                            {"max_abs_error", "max error", CELL_ERROR},
+                                            {0}};
+    const struct q_json *worst = q_json_get(job, "worst");
+    const int64_t flagged =
+        q_json_integer(summary, "failed", 0) + q_json_integer(summary, "warned", 0);
+    if (!flagged) {
+        table_add(&(struct table){.columns = columns, .indent = "  "}, worst);
+        return;
+    }
+    const char *previous_detail = "";
+    Q_JSON_EACH (result, worst) {
+        const char *verdict = q_json_text(result, "verdict", ""),
+                   *detail = q_json_text(result, "detail", "");
+        if (strcmp(verdict, "pass") == 0) break;
+        struct q_buffer subject = {0};
+        add_subject(&subject, result);
+        say("  %s  %s: %s", verdict, q_buffer_text(&subject), q_json_text(result, "diagnosis", ""));
+        if (strcmp(detail, previous_detail) != 0) say("        %s", detail);
+        previous_detail = detail;
+        q_buffer_free(&subject);
+    }
+    if (worst && flagged > (int64_t)worst->count)
+        say("  and %" PRId64 " more: qctl results %s --worst %" PRId64,
+            flagged - (int64_t)worst->count, q_json_text(job, "job", ""), flagged);
+}
+
+void print_summary(const struct q_json *job) {
+    const struct q_json *summary = q_json_get(job, "summary");
+    print_headline(job, summary);
+    print_output(job, summary);
+    print_notes(summary);
+    print_worst(job, summary);
+}
+
+static const struct q_json *cancel_and_wait(struct client *client, int64_t job) {
+    struct request request;
+    request_begin_for_job(client, &request, "cancel", job);
+    request_run(client, &request); /* refused only if the job has just ended by itself */
+    request_begin_for_job(client, &request, "wait", job);
+    return request_run(client, &request);
+}
+
+enum exit_status follow_job(struct client *client, int64_t job, bool ours) {
+    struct progress progress = {0};
+    struct request request;
+    request_begin_for_job(client, &request, "watch", job);
+    request.on_progress = progress_show;
+    request.context = &progress;
+    request_send(client, &request);
+    const struct q_json *ended = request_await(client, &request);
+    progress_clear();
+    if (!ended && client->err.code == Q_STOPPED) {
+        if (!ours)
+            client_fail_with(client, Q_STOPPED,
+                             "stopped waiting; the job goes on, and `qctl cancel ID` ends it");
+        ended = cancel_and_wait(client, job);
+    }
+    if (!ended) return report_refusal(client, job);
+
+    const struct q_json *error = q_json_get(ended, "error");
+    if (error && strcmp(q_json_text(ended, "state", ""), "cancelled") == 0)
+        complain("job %s was cancelled", q_json_text(ended, "job", ""));
+    else if (error)
+        complain("job %s failed: %s", q_json_text(ended, "job", ""),
+                 q_json_text(error, "message", ""));
+    if (client->json)
+        q_put_tree(&client->output, NULL, ended);
+    else if (!error)
+        print_summary(ended);
+    return exit_status_of(ended);
+}

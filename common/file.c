@@ -1,0 +1,140 @@
+#include "common/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/numbers.h"
+#include "common/path.h"
+
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+struct q_stamp q_stamp_of(const struct stat *status) {
+    return (struct q_stamp){(uint64_t)status->st_size, status->st_ino, nanoseconds(status->st_mtim),
+                            nanoseconds(status->st_ctim)};
+}
+
+/* O_NONBLOCK, so that a pipe put in a file's place cannot hang a worker. */
+static int borrow(const struct q_file *file, struct q_error *err) {
+    if (file->held) return file->descriptor;
+    const int mode = file->writable ? O_RDWR | O_NOFOLLOW : O_RDONLY;
+    const int descriptor = open(file->path, mode | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) q_error_set_system(err, errno, "%s: cannot open", file->path);
+    return descriptor;
+}
+
+/* `failed_action` is NULL after success; otherwise errno says why. */
+static bool give_back(const struct q_file *file, int descriptor, const char *failed_action,
+                      struct q_error *err) {
+    if (failed_action) q_error_set_system(err, errno, "%s: cannot %s", file->path, failed_action);
+    if (!file->held && close(descriptor) != 0 && !failed_action)
+        return q_fail_system(err, errno, "%s: cannot close", file->path);
+    return !failed_action;
+}
+
+bool q_file_hold(struct q_file *file, struct q_error *err) {
+    file->descriptor = borrow(file, err);
+    file->held = file->descriptor >= 0;
+    return file->held;
+}
+
+void q_file_release(struct q_file *file) {
+    if (file->held) close(file->descriptor);
+    file->held = false;
+}
+
+bool q_file_create(struct q_file *file, mode_t mode, struct q_error *err) {
+    q_file_release(file);
+    file->writable = true;
+    const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
+    const int descriptor = open(file->path, flags, mode);
+    if (descriptor < 0) return q_fail_system(err, errno, "%s: cannot create", file->path);
+    return give_back(file, descriptor, NULL, err);
+}
+
+bool q_fail_truncated(struct q_error *err, const char *path, uint64_t expected, uint64_t found) {
+    return q_fail(err, Q_TRUNCATED,
+                  "%s: the file is cut short: expected %" PRIu64 " bytes, found %" PRIu64
+                  "; download or copy it again",
+                  path, expected, found);
+}
+
+bool q_file_read(const struct q_file *file, uint64_t offset, size_t length, void *bytes,
+                 struct q_error *err) {
+    const int descriptor = borrow(file, err);
+    if (descriptor < 0) return false;
+    size_t done = 0;
+    ssize_t got = 1;
+    while (done < length && (got > 0 || (got < 0 && errno == EINTR))) {
+        got = pread(descriptor, (char *)bytes + done, length - done, (off_t)(offset + done));
+        if (got > 0) done += (size_t)got;
+    }
+    struct stat now = {0};
+    const bool failed = got < 0 || (got == 0 && fstat(descriptor, &now) != 0);
+    if (!give_back(file, descriptor, failed ? "read" : NULL, err)) return false;
+    return done == length ||
+           q_fail_truncated(err, file->path, q_max(file->stamp.size, offset + length),
+                            (uint64_t)now.st_size);
+}
+
+char *q_file_load(const char *path, size_t limit, struct q_arena *arena, size_t *size,
+                  struct q_error *err) {
+    struct stat status;
+    if (!q_path_status(path, &status, err)) return NULL;
+    *size = (size_t)status.st_size;
+    if (!S_ISREG(status.st_mode) && !S_ISCHR(status.st_mode)) {
+        q_error_set(err, Q_INVALID, "%s is not a regular file", path);
+        return NULL;
+    }
+    if (*size > limit) {
+        q_error_set(err, Q_LIMIT, "%s is larger than the limit of %zu MiB", path, limit / Q_MIB);
+        return NULL;
+    }
+    char *text = q_arena_alloc(arena, *size + 1, 1, err);
+    return text && q_file_read(&(struct q_file){.path = path}, 0, *size, text, err) ? text : NULL;
+}
+
+bool q_file_write(const struct q_file *file, uint64_t offset, size_t length, const void *bytes,
+                  struct q_error *err) {
+    const int descriptor = borrow(file, err);
+    if (descriptor < 0) return false;
+    size_t done = 0;
+    while (done < length) {
+        const ssize_t put =
+            pwrite(descriptor, (const char *)bytes + done, length - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR) break;
+        if (put > 0) done += (size_t)put;
+    }
+    return give_back(file, descriptor, done < length ? "write" : NULL, err);
+}
+
+bool q_file_truncate(const struct q_file *file, uint64_t size, struct q_error *err) {
+    const int descriptor = borrow(file, err);
+    return descriptor >= 0 &&
+           give_back(file, descriptor, ftruncate(descriptor, (off_t)size) ? "resize" : NULL, err);
+}
+
+bool q_file_sync(const struct q_file *file, struct q_error *err) {
+    const int descriptor = borrow(file, err);
+    return descriptor >= 0 && give_back(file, descriptor, fsync(descriptor) ? "sync" : NULL, err);
+}
+
+bool q_file_check_unchanged(const struct q_file *file, struct q_error *err) {
+    struct stat status;
+    if (stat(file->path, &status) != 0)
+        return q_fail(
+            err, Q_SOURCE_CHANGED,
+            "%s: the file was moved or removed while the job ran; put it back, then retry",
+            file->path);
+    const struct q_stamp now = q_stamp_of(&status);
+    if (now.size < file->stamp.size)
+        return q_fail_truncated(err, file->path, file->stamp.size, now.size);
+    return memcmp(&now, &file->stamp, sizeof now) == 0 ||
+           q_fail(err, Q_SOURCE_CHANGED,
+                  "%s: the file changed while the job ran; retry when nothing is writing to it",
+                  file->path);
+}

@@ -1,0 +1,145 @@
+#include "common/json_read.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <yajl/yajl_parse.h>
+
+#include "common/numbers.h"
+#include "common/text.h"
+
+struct walk {
+    q_json_visitor *visit;
+    void *context;
+    struct q_error *err;
+    struct q_buffer key, text;
+    bool has_key, complete, refused;
+    int depth;
+    uint64_t events;
+};
+
+/* Returning 0 stops YAJL, which also serves to stop it before any padding. */
+static int emit(struct walk *walk, enum q_json_type type, const char *text, size_t length) {
+    q_buffer_clear(&walk->text);
+    q_add_clean(&walk->text, text, length);
+    if (type == Q_JSON_END) walk->depth--;
+    const struct q_json_event event = {type, walk->depth,
+                                       walk->has_key ? q_buffer_text(&walk->key) : NULL,
+                                       q_buffer_text(&walk->text)};
+    if (type == Q_JSON_ARRAY || type == Q_JSON_OBJECT) walk->depth++;
+    walk->has_key = false;
+    walk->events++;
+    if (walk->depth > Q_JSON_MAX_DEPTH) {
+        q_error_set(walk->err, Q_CORRUPT, "JSON nested more than %d deep", Q_JSON_MAX_DEPTH);
+        walk->refused = true;
+    } else {
+        walk->refused = !q_buffer_ok(&walk->key, walk->err) ||
+                        !q_buffer_ok(&walk->text, walk->err) ||
+                        !walk->visit(walk->context, &event, walk->err);
+    }
+    walk->complete = walk->depth == 0;
+    return !walk->refused && !walk->complete;
+}
+
+static int on_null(void *walk) {
+    return emit(walk, Q_JSON_NULL, "null", 4);
+}
+
+static int on_boolean(void *walk, int value) {
+    return emit(walk, Q_JSON_BOOL, value ? "true" : "false", value ? 4 : 5);
+}
+
+static int on_number(void *walk, const char *text, size_t length) {
+    return emit(walk, Q_JSON_NUMBER, text, length);
+}
+
+static int on_string(void *walk, const unsigned char *text, size_t length) {
+    return emit(walk, Q_JSON_STRING, (const char *)text, length);
+}
+
+static int on_key(void *context, const unsigned char *text, size_t length) {
+    struct walk *walk = context;
+    q_buffer_clear(&walk->key);
+    q_add_clean(&walk->key, (const char *)text, length);
+    walk->has_key = true;
+    return 1;
+}
+
+static int on_object(void *walk) {
+    return emit(walk, Q_JSON_OBJECT, "", 0);
+}
+
+static int on_array(void *walk) {
+    return emit(walk, Q_JSON_ARRAY, "", 0);
+}
+
+static int on_end(void *walk) {
+    return emit(walk, Q_JSON_END, "", 0);
+}
+
+static const yajl_callbacks callbacks = {on_null,   on_boolean, NULL,      NULL,
+                                         on_number, on_string,  on_object, on_key,
+                                         on_end,    on_array,   on_end};
+
+static bool malformed(yajl_handle parser, uint64_t at, struct q_error *err) {
+    unsigned char *reason = yajl_get_error(parser, 0, NULL, 0);
+    const char *text = reason ? (const char *)reason : "";
+    size_t length = strlen(text);
+    while (length && strchr(".\n", text[length - 1]))
+        length--;
+    q_error_set(err, Q_CORRUPT, "not valid JSON at byte %" PRIu64 " (%.*s)", at, (int)length, text);
+    yajl_free_error(parser, reason);
+    return false;
+}
+
+static bool feed(yajl_handle parser, struct walk *walk, const uint8_t *bytes, size_t length,
+                 uint64_t offset) {
+    size_t at = 0;
+    if (!walk->complete) {
+        const yajl_status status = yajl_parse(parser, bytes, length);
+        if (status == yajl_status_ok) return true;
+        if (walk->refused) return false;
+        at = yajl_get_bytes_consumed(parser);
+        if (status == yajl_status_error) return malformed(parser, offset + at, walk->err);
+    }
+    for (; at < length; at++)
+        if (bytes[at] && !strchr(" \t\r\n", bytes[at]))
+            return q_fail(walk->err, Q_CORRUPT, "text follows the JSON value, at byte %" PRIu64,
+                          offset + at);
+    return true;
+}
+
+static bool feed_all(yajl_handle parser, struct walk *walk, const struct q_json_source *source,
+                     struct q_buffer *block) {
+    const uint64_t end = source->start + source->length;
+    size_t block_size = 256 * Q_KIB;
+    for (uint64_t at = source->start; at < end;) {
+        const size_t length = q_min(block_size, end - at);
+        const uint64_t events = walk->events;
+        uint8_t *bytes = q_buffer_room(block, length, walk->err);
+        if (!bytes || !source->read(source->context, at, length, bytes, walk->err)) return false;
+        const bool first = at == source->start && length >= 3;
+        if (first && bytes[0] >= 0xfe && bytes[1] >= 0xfe)
+            return q_fail(walk->err, Q_CORRUPT, "saved as UTF-16, but JSON must be UTF-8");
+        const size_t mark = first && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        if (!feed(parser, walk, bytes + mark, length - mark, at + mark)) return false;
+        /* YAJL rescans an unfinished string from its start; doubling keeps that linear. */
+        if (walk->events == events && !walk->complete) block_size *= 2;
+        at += length;
+    }
+    if (!walk->complete) yajl_complete_parse(parser);
+    return !walk->refused && (walk->complete || malformed(parser, end, walk->err));
+}
+
+bool q_json_walk(const struct q_json_source *source, q_json_visitor *visit, void *context,
+                 struct q_error *err) {
+    struct walk walk = {.visit = visit, .context = context, .err = err};
+    struct q_buffer block = {0};
+    yajl_handle parser = yajl_alloc(&callbacks, NULL, &walk);
+    if (!parser) return q_fail(err, Q_NO_MEMORY, "out of memory");
+    const bool ok = feed_all(parser, &walk, source, &block);
+    yajl_free(parser);
+    q_buffer_free(&block);
+    q_buffer_free(&walk.key);
+    q_buffer_free(&walk.text);
+    return ok;
+}

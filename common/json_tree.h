@@ -1,0 +1,45 @@
+/* JSON as a tree, for messages and other small documents. */
+#pragma once
+
+#include "common/json_read.h"
+
+struct q_json {
+    enum q_json_type type;
+    unsigned line; /* from 1, in YAML only */
+    const char *key, *text;
+    const struct q_json *first, *next;
+    size_t count;
+};
+
+/* The tree lives in `arena`. */
+const struct q_json *q_json_parse(const char *text, size_t length, struct q_arena *arena,
+                                  struct q_error *err);
+
+/* All of these take NULL, and treat a null or absent member alike. */
+const struct q_json *q_json_get(const struct q_json *object, const char *key);
+const struct q_json *q_json_first(const struct q_json *container);
+const char *q_json_text(const struct q_json *object, const char *key, const char *otherwise);
+double q_json_real(const struct q_json *object, const char *key, double otherwise);
+int64_t q_json_integer(const struct q_json *object, const char *key, int64_t otherwise);
+bool q_json_flag(const struct q_json *object, const char *key);
+
+#define Q_JSON_EACH(item, container)                                                               \
+    for (const struct q_json *item = q_json_first(container); (item); (item) = (item)->next)
+
+/* What an object from a client may hold. A list of fields ends with a NULL name. */
+enum q_field_type {
+    Q_FIELD_FLAG,
+    Q_FIELD_INTEGER,
+    Q_FIELD_REAL,
+    Q_FIELD_TEXT,
+    Q_FIELD_TEXTS,
+    Q_FIELD_OBJECT
+};
+
+struct q_field {
+    const char *name;
+    enum q_field_type type;
+    bool required;
+};
+
+bool q_json_check(const struct q_json *object, const struct q_field *fields, struct q_error *err);

@@ -1,0 +1,34 @@
+common_sources = files(
+  'bytes.c',
+  'checksum.c',
+  'endpoint.c',
+  'error.c',
+  'file.c',
+  'json_read.c',
+  'json_tree.c',
+  'json_write.c',
+  'log.c',
+  'memory.c',
+  'numbers.c',
+  'path.c',
+  'text.c',
+  'threads.c',
+  'yaml_tree.c',
+)
+common_needs = [system, xxhash, yajl, yaml]
+xxhash_dispatches = (
+  cc.has_header('xxh_x86dispatch.h', dependencies: xxhash)
+  and cc.has_function('XXH3_64bits_dispatch', dependencies: xxhash)
+)
+
+common = declare_dependency(
+  include_directories: root,
+  dependencies: common_needs,
+  link_with: static_library(
+    'common',
+    common_sources,
+    c_args: xxhash_dispatches ? ['-DQ_XXHASH_DISPATCH'] : [],
+    include_directories: root,
+    dependencies: common_needs,
+  ),
+)

@@ -1,0 +1,164 @@
+#include "common/path.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "common/file.h"
+
+char *q_path_join(struct q_arena *arena, const char *directory, const char *name,
+                  struct q_error *err) {
+    const bool slash = *directory && *name && !q_has_suffix(directory, "/");
+    return q_arena_printf(arena, err, "%s%s%s", directory, slash ? "/" : "", name);
+}
+
+const char *q_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *q_path_parent(struct q_arena *arena, const char *path, struct q_error *err) {
+    const size_t length = (size_t)(q_path_name(path) - path);
+    return q_arena_copy(arena, path, length > 1 ? length - 1 : length, err);
+}
+
+bool q_path_within(const char *path, const char *ancestor) {
+    const size_t length = strlen(ancestor);
+    return strncmp(path, ancestor, length) == 0 &&
+           (path[length] == '\0' || path[length] == '/' || q_has_suffix(ancestor, "/"));
+}
+
+char *q_path_absolute(struct q_arena *arena, const char *path, struct q_error *err) {
+    char here[PATH_MAX] = "";
+    if (*path != '/' && !getcwd(here, sizeof here)) {
+        q_error_set_system(err, errno, "cannot find the working directory");
+        return NULL;
+    }
+    while (q_starts_with(path, "./"))
+        path += 1 + strspn(path + 1, "/");
+    char *whole = q_path_join(arena, here, strcmp(path, ".") ? path : "", err);
+    for (size_t length = whole ? strlen(whole) : 0; length > 1 && whole[length - 1] == '/';)
+        whole[--length] = '\0';
+    return whole;
+}
+
+char *q_path_resolve(struct q_arena *arena, const char *path, struct q_error *err) {
+    char resolved[PATH_MAX];
+    if (realpath(path, resolved)) return q_arena_copy(arena, resolved, strlen(resolved), err);
+    q_error_set_system(err, errno, "%s", path);
+    return NULL;
+}
+
+bool q_path_status(const char *path, struct stat *status, struct q_error *err) {
+    if (stat(path, status) == 0) return true;
+    const int number = errno;
+    char target[PATH_MAX];
+    const ssize_t length = readlink(path, target, sizeof target);
+    if (length < 0 || (number != ENOENT && number != ELOOP))
+        return q_fail_system(err, number, "%s", path);
+    return q_fail(err, Q_MISSING_FILE,
+                  "%s: dangling link to %.*s; download the model again, or remove the link", path,
+                  (int)length, target);
+}
+
+bool q_path_exists(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool q_path_is_directory(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+struct q_identity q_path_identity(const char *path) {
+    struct q_identity identity;
+    struct statx status = {0};
+    statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &status);
+    /* Inode numbers are reused at once. Where no birth time is kept, the last change must do. */
+    const struct statx_timestamp time =
+        status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_mtime;
+    snprintf(identity.text, sizeof identity.text, "%llu:%lld.%u", status.stx_ino, time.tv_sec,
+             time.tv_nsec);
+    return identity;
+}
+
+bool q_path_check_writable(const char *directory, struct q_error *err) {
+    return access(directory, W_OK | X_OK) == 0 ||
+           q_fail_system(err, errno, "%s: cannot write there", directory);
+}
+
+uint64_t q_path_free_bytes(const char *directory) {
+    struct statvfs status;
+    return statvfs(directory, &status) == 0 ? (uint64_t)status.f_bavail * status.f_frsize : 0;
+}
+
+bool q_directory_each(const char *path, q_entry_visitor *visit, void *context,
+                      struct q_error *err) {
+    DIR *directory = opendir(path);
+    if (!directory) return q_fail_system(err, errno, "%s: cannot list", path);
+    bool ok = true;
+    while (ok) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry) {
+            ok = errno == 0 || q_fail_system(err, errno, "%s: cannot list", path);
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ok = visit(context, entry->d_name, err);
+    }
+    closedir(directory);
+    return ok;
+}
+
+static bool stop_at_first(void *context, const char *name, struct q_error *err) {
+    (void)context, (void)name, (void)err;
+    return false;
+}
+
+bool q_directory_is_empty(const char *path) {
+    struct q_error ignored;
+    return q_directory_each(path, stop_at_first, NULL, &ignored);
+}
+
+bool q_directory_make(const char *path, mode_t mode, struct q_error *err) {
+    if (q_path_is_directory(path)) return true;
+    struct q_arena arena = {0};
+    const char *parent = q_path_parent(&arena, path, err);
+    const bool ok = parent && (!*parent || q_directory_make(parent, mode, err));
+    q_arena_free(&arena);
+    return ok && (mkdir(path, mode) == 0 || (errno == EEXIST && q_path_is_directory(path)) ||
+                  q_fail_system(err, errno, "%s: cannot make the directory", path));
+}
+
+bool q_directory_sync(const char *path, struct q_error *err) {
+    return q_file_sync(&(struct q_file){.path = path}, err);
+}
+
+bool q_path_rename(const char *from, const char *to, bool replace, struct q_error *err) {
+    int status = renameat2(AT_FDCWD, from, AT_FDCWD, to, replace ? 0 : RENAME_NOREPLACE);
+    /* NFS has no RENAME_NOREPLACE. */
+    if (status != 0 && errno == EINVAL && !q_path_exists(to)) status = rename(from, to);
+    if (status == 0) return true;
+    if (errno == EEXIST)
+        return q_fail(err, Q_OUTPUT_EXISTS, "%s appeared meanwhile; move it away, then retry", to);
+    return q_fail_system(err, errno, "cannot rename %s to %s", from, to);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
+    (void)status, (void)type, (void)place;
+    return remove(path);
+}
+
+bool q_path_remove(const char *path, struct q_error *err) {
+    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
+           q_fail_system(err, errno, "%s: cannot remove", path);
+}

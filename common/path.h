@@ -1,0 +1,49 @@
+/* Paths and directories. Whatever touches the file system blocks. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "common/memory.h"
+#include "common/text.h"
+
+/* Text only. Either part may be empty. */
+char *q_path_join(struct q_arena *arena, const char *directory, const char *name,
+                  struct q_error *err);
+const char *q_path_name(const char *path);
+/* "/" for "/a", and "" for "a". */
+char *q_path_parent(struct q_arena *arena, const char *path, struct q_error *err);
+/* Whether `path` is `ancestor` or lies under it, judging by the text. */
+bool q_path_within(const char *path, const char *ancestor);
+
+/* Starts at the working directory and drops trailing slashes. Links stay as they are. */
+char *q_path_absolute(struct q_arena *arena, const char *path, struct q_error *err);
+/* With every link followed. The path must exist. */
+char *q_path_resolve(struct q_arena *arena, const char *path, struct q_error *err);
+
+/* Follows links. */
+bool q_path_status(const char *path, struct stat *status, struct q_error *err);
+/* A dangling link exists. */
+bool q_path_exists(const char *path);
+bool q_path_is_directory(const char *path);
+/* Tells this directory from any other that has had or will have its name or inode. */
+struct q_identity {
+    char text[64];
+};
+struct q_identity q_path_identity(const char *path);
+
+bool q_path_check_writable(const char *directory, struct q_error *err);
+uint64_t q_path_free_bytes(const char *directory);
+
+/* Visits each entry's name, in no particular order. */
+typedef bool q_entry_visitor(void *context, const char *name, struct q_error *err);
+bool q_directory_each(const char *path, q_entry_visitor *visit, void *context, struct q_error *err);
+bool q_directory_is_empty(const char *path);
+/* Makes its missing parents too. */
+bool q_directory_make(const char *path, mode_t mode, struct q_error *err);
+bool q_directory_sync(const char *path, struct q_error *err);
+
+/* Without `replace`, fails with Q_OUTPUT_EXISTS if `to` is there. */
+bool q_path_rename(const char *from, const char *to, bool replace, struct q_error *err);
+/* Removes a file or a whole tree, never following links. An absent path is no error. */
+bool q_path_remove(const char *path, struct q_error *err);

@@ -1,0 +1,11 @@
+/* Reading YAML that people write, with libyaml, into the tree that JSON uses. Every scalar is a
+ * string, except an absent or null value, and every node has its line. */
+#pragma once
+
+#include "common/json_tree.h"
+
+enum { Q_YAML_MAX_BYTES = 1 << 20, Q_YAML_MAX_DEPTH = 16 };
+
+/* An empty file gives a null node. Errors name the file and the line, and a key that is given
+ * twice in the same spelling is left for the caller to find. */
+const struct q_json *q_yaml_load(const char *path, struct q_arena *arena, struct q_error *err);

@@ -1,0 +1,38 @@
+#include "common/endpoint.h"
+#include "common/path.h"
+#include "common/yaml_tree.h"
+#include "config/config.h"
+
+static bool apply(struct q_config *config, const struct q_json *root, const struct q_json *entry,
+                  const char *directory, struct q_error *err) {
+    const char *key = q_config_key(entry->key, err);
+    if (!key) return false;
+    for (const struct q_json *earlier = root->first; earlier != entry; earlier = earlier->next)
+        if (q_config_key(earlier->key, err) == key)
+            return q_fail(err, Q_BAD_CONFIG, "%s is also set on line %u; keep one", key,
+                          earlier->line);
+    if (entry->type == Q_JSON_OBJECT || entry->type == Q_JSON_ARRAY)
+        return q_fail(err, Q_BAD_CONFIG, "%s takes one value, on the same line", key);
+    return q_config_set(config, key, entry->text, directory, err);
+}
+
+bool q_config_load(struct q_config *config, const char *path, struct q_error *err) {
+    struct q_arena *arena = &config->arena;
+    if (!path) {
+        path = q_xdg_path(arena, "XDG_CONFIG_HOME", ".config", "quantd/quantd.yaml", err);
+        if (!path || !q_path_exists(path)) return true;
+    }
+    const char *absolute = q_path_absolute(arena, path, err);
+    const char *directory = absolute ? q_path_parent(arena, absolute, err) : NULL;
+    const struct q_json *root = directory ? q_yaml_load(path, arena, err) : NULL;
+    if (!root) return false;
+    config->file = path;
+    if (root->type != Q_JSON_OBJECT && root->type != Q_JSON_NULL)
+        return q_fail(err, Q_BAD_CONFIG,
+                      "%s:%u: expected lines of `key: value`, with a space after the colon", path,
+                      root->line);
+    Q_JSON_EACH (entry, root)
+        if (!apply(config, root, entry, directory, err))
+            return q_fail_in(err, "%s:%u", path, entry->line);
+    return true;
+}

@@ -1,0 +1,3 @@
+config = declare_dependency(sources: files('load.c', 'settings.c'), dependencies: common)
+
+install_data('quantd.yaml')

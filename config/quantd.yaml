@@ -1,0 +1,31 @@
+# quantd's settings. Every key is optional, and this file shows the defaults.
+# Copy it to ~/.config/quantd/quantd.yaml, or pass it with `quantd --config FILE`.
+# `quantd --check-config` tells you whether it is right. Restart the daemon after a change.
+
+# Worker threads. `auto` is one for each processor that the daemon may use.
+threads: auto
+
+# Jobs that may run at once, sharing the workers. The others wait in the queue and
+# hold no buffers. A more urgent job puts the least urgent running one back.
+max_running_jobs: 4
+
+# How often a running job saves its place, which bounds the work lost to a crash.
+checkpoint_seconds: 5
+
+# Exit after this many seconds with no client and no job to run. 0 means never.
+idle_exit_seconds: 0
+
+# `auto` uses AVX2 where the processor has it. `portable` uses plain C, which is
+# slower and gives the same bytes.
+cpu_kernels: auto
+
+# error, warning, info or debug. The log goes to standard error.
+log_level: info
+
+# Where the database and the journals of unfinished jobs are kept.
+# The default is $XDG_STATE_HOME/quantd. A relative path starts at this file.
+# state_dir: ~/.local/state/quantd
+
+# The default is $XDG_RUNTIME_DIR/quantd.sock, else quantd.sock in state_dir.
+# qctl does not read this file: after a change, give it --socket or QUANTD_SOCKET.
+# socket: /run/user/1000/quantd.sock

@@ -1,0 +1,152 @@
+#include <ctype.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stddef.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/endpoint.h"
+#include "common/log.h"
+#include "common/numbers.h"
+#include "common/path.h"
+#include "config/config.h"
+
+enum type { COUNT, COUNT_OR_AUTO, SECONDS, CHOICE, PATH };
+
+struct setting {
+    const char *key;
+    size_t offset;
+    enum type type;
+    int64_t least, most;
+    const char *const *choices; /* from 0 to `most` */
+};
+
+static const char *const kernel_names[] = {"auto", "portable"};
+
+#define FIELD(name) #name, offsetof(struct q_config, name)
+static const struct setting settings[] = {
+    {FIELD(threads), COUNT_OR_AUTO, 1, 1024},
+    {FIELD(max_running_jobs), COUNT, 1, 256},
+    {FIELD(checkpoint_seconds), SECONDS, 0, 3600},
+    {FIELD(idle_exit_seconds), COUNT, 0, 31536000},
+    {FIELD(cpu_kernels), CHOICE, 0, Q_COUNT(kernel_names) - 1, kernel_names},
+    {FIELD(log_level), CHOICE, 0, Q_LOG_LEVELS - 1, q_log_level_names},
+    {FIELD(state_dir), PATH},
+    {FIELD(socket), PATH},
+};
+
+void q_config_init(struct q_config *config) {
+    *config =
+        (struct q_config){.max_running_jobs = 4, .checkpoint_seconds = 5, .log_level = Q_LOG_INFO};
+}
+
+static bool spells(const char *typed, const char *key) {
+    for (; *key; typed++, key++)
+        if ((*typed == '-' ? '_' : tolower((unsigned char)*typed)) != *key) return false;
+    return *typed == '\0';
+}
+
+static const struct setting *find_setting(const char *typed, struct q_error *err) {
+    struct q_nearest nearest = {.typed = typed};
+    for (size_t i = 0; i < Q_COUNT(settings); i++) {
+        if (spells(typed, settings[i].key)) return &settings[i];
+        q_nearest_offer(&nearest, settings[i].key);
+    }
+    q_error_set(err, Q_BAD_CONFIG, "unknown key \"%.200s\"; did you mean \"%s\"?", typed,
+                nearest.best);
+    return NULL;
+}
+
+const char *q_config_key(const char *typed, struct q_error *err) {
+    const struct setting *setting = find_setting(typed, err);
+    return setting ? setting->key : NULL;
+}
+
+static bool set_choice(const struct setting *setting, const char *value, int64_t *field,
+                       struct q_error *err) {
+    struct q_buffer choices = {0};
+    for (*field = 0; *field <= setting->most; ++*field) {
+        if (strcasecmp(value, setting->choices[*field]) == 0) break;
+        q_buffer_printf(&choices, "%s%s", *field ? ", " : "", setting->choices[*field]);
+    }
+    q_error_set(err, Q_BAD_CONFIG, "%s is \"%.200s\", but must be one of: %s", setting->key, value,
+                q_buffer_text(&choices));
+    q_buffer_free(&choices);
+    return *field <= setting->most;
+}
+
+static bool set_path(struct q_arena *arena, const char *value, const char *directory,
+                     const char **field, struct q_error *err) {
+    if (q_starts_with(value, "~/") && q_environment("HOME")) {
+        directory = q_environment("HOME");
+        value += strlen("~/");
+    }
+    if (*value != '/' && directory) value = q_path_join(arena, directory, value, err);
+    *field = value ? q_path_absolute(arena, value, err) : NULL;
+    return *field != NULL;
+}
+
+bool q_config_set(struct q_config *config, const char *key, const char *value,
+                  const char *directory, struct q_error *err) {
+    const struct setting *setting = find_setting(key, err);
+    if (!setting) return false;
+    void *field = (char *)config + setting->offset;
+    if (!*value)
+        return q_fail(err, Q_BAD_CONFIG, "%s has no value; give one, or leave the key out",
+                      setting->key);
+    if (setting->type == PATH && *value == '$')
+        return q_fail(err, Q_BAD_CONFIG,
+                      "%s: variables are not expanded; write the path out, or start it with ~/",
+                      setting->key);
+    if (setting->type == PATH) return set_path(&config->arena, value, directory, field, err);
+    if (setting->type == CHOICE) return set_choice(setting, value, field, err);
+    if (setting->type == COUNT_OR_AUTO && strcasecmp(value, "auto") == 0) {
+        *(int64_t *)field = 0;
+        return true;
+    }
+    double number;
+    if (q_parse_real(value, &number) && number >= (double)setting->least &&
+        number <= (double)setting->most) {
+        if (setting->type == SECONDS) {
+            *(double *)field = number;
+            return true;
+        }
+        if (q_parse_integer(value, setting->least, setting->most, field)) return true;
+    }
+    return q_fail(err, Q_BAD_CONFIG,
+                  "%s is \"%.200s\", but must be a %s from %" PRId64 " to %" PRId64 "%s",
+                  setting->key, value, setting->type == SECONDS ? "number" : "whole number",
+                  setting->least, setting->most, setting->type == COUNT_OR_AUTO ? ", or auto" : "");
+}
+
+bool q_config_complete(struct q_config *config, struct q_error *err) {
+    cpu_set_t usable;
+    if (!config->threads)
+        config->threads =
+            sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
+    if (!config->state_dir) config->state_dir = q_default_state_directory(&config->arena, err);
+    if (!config->state_dir) return false;
+    if (!config->socket) config->socket = q_default_socket(&config->arena, config->state_dir, err);
+    return config->socket && q_socket_address(config->socket, &(struct sockaddr_un){0}, err);
+}
+
+void q_config_print(const struct q_config *config, struct q_buffer *out) {
+    for (const struct setting *setting = settings; setting < settings + Q_COUNT(settings);
+         setting++) {
+        const void *field = (const char *)config + setting->offset;
+        q_buffer_printf(out, "%s: ", setting->key);
+        if (setting->type == PATH)
+            q_add_printable(out, *(const char *const *)field);
+        else if (setting->type == CHOICE)
+            q_buffer_add_text(out, setting->choices[*(const int64_t *)field]);
+        else if (setting->type == SECONDS)
+            q_buffer_printf(out, "%g", *(const double *)field);
+        else
+            q_buffer_printf(out, "%" PRId64, *(const int64_t *)field);
+        q_buffer_add_text(out, "\n");
+    }
+}
+
+void q_config_free(struct q_config *config) {
+    q_arena_free(&config->arena);
+}

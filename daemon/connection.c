@@ -1,0 +1,337 @@
+/* One client: lines in, lines out. A call that may block gets a thread, which posts its lines back
+ * to the loop. A connection's memory lasts until its handle has closed and its calls have ended. */
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/endpoint.h"
+#include "common/log.h"
+#include "common/numbers.h"
+#include "common/threads.h"
+#include "daemon/server.h"
+
+enum {
+    MAX_CONNECTIONS = 1024,
+    MAX_CALLS = 64,            /* per connection */
+    BACKLOG_BYTES = 256 << 10, /* unsent, beyond which a client gets no more until it reads */
+    HALF_SENT_SECONDS = 30
+};
+
+struct q_connection {
+    struct q_caller caller; /* first, so that one pointer serves as both */
+    struct q_server *server;
+    struct q_connection *next;
+    uv_pipe_t pipe;
+    struct q_buffer input;
+    size_t consumed, scanned; /* of the input: taken as requests, and known to hold no newline */
+    double heard_at;
+    size_t backlog; /* under the server's lock */
+    unsigned calls;
+    bool waiting_turn, reading, input_ended, closed;
+};
+
+/* A line on its way out. The last one of a call holds the call. */
+struct q_post {
+    struct q_post *next;
+    struct q_connection *connection;
+    struct q_buffer line;
+    uv_write_t write;
+    bool ends_call, in_turn;
+    pthread_t thread;
+    struct q_call call;
+};
+
+static void proceed(struct q_connection *connection);
+
+static void free_if_done(struct q_connection *connection) {
+    if (!connection->closed || connection->calls) return;
+    struct q_server *server = connection->server;
+    struct q_connection **link = &server->connections;
+    while (*link != connection)
+        link = &(*link)->next;
+    *link = connection->next;
+    server->connection_count--;
+    q_buffer_free(&connection->input);
+    q_free(connection);
+    q_server_connection_ended(server);
+}
+
+static void on_closed(uv_handle_t *pipe) {
+    struct q_connection *connection = pipe->data;
+    connection->closed = true;
+    free_if_done(connection);
+}
+
+static void hang_up(struct q_connection *connection) {
+    if (connection->caller.gone) return;
+    pthread_mutex_lock(&connection->server->lock);
+    connection->caller.gone = true;
+    pthread_cond_broadcast(&connection->server->drained);
+    pthread_mutex_unlock(&connection->server->lock);
+    uv_close((uv_handle_t *)&connection->pipe, on_closed);
+}
+
+static size_t change_backlog(struct q_connection *connection, size_t more, size_t less) {
+    pthread_mutex_lock(&connection->server->lock);
+    const size_t backlog = connection->backlog += more - less;
+    if (less) pthread_cond_broadcast(&connection->server->drained);
+    pthread_mutex_unlock(&connection->server->lock);
+    return backlog;
+}
+
+static void free_post(struct q_post *post) {
+    change_backlog(post->connection, 0, post->line.length);
+    q_buffer_free(&post->line);
+    q_free(post);
+}
+
+static void on_written(uv_write_t *write, int status) {
+    struct q_post *post = write->data;
+    struct q_connection *connection = post->connection;
+    free_post(post);
+    if (status < 0) hang_up(connection);
+    proceed(connection);
+}
+
+static void write_post(struct q_post *post) {
+    struct q_connection *connection = post->connection;
+    const uv_buf_t bytes = {post->line.data, post->line.length};
+    post->write.data = post;
+    if (post->line.failed) hang_up(connection);
+    if (connection->caller.gone || !bytes.len) {
+        free_post(post);
+    } else if (uv_write(&post->write, (uv_stream_t *)&connection->pipe, &bytes, 1, on_written) !=
+               0) {
+        free_post(post);
+        hang_up(connection);
+    }
+}
+
+static void post_to_loop(struct q_post *post) {
+    struct q_server *server = post->connection->server;
+    pthread_mutex_lock(&server->lock);
+    post->connection->backlog += post->line.length;
+    *server->last_post = post;
+    server->last_post = &post->next;
+    uv_async_send(&server->wake);
+    pthread_mutex_unlock(&server->lock);
+}
+
+static void send_line(struct q_caller *caller, struct q_buffer line, bool optional) {
+    struct q_connection *connection = (struct q_connection *)caller;
+    struct q_server *server = connection->server;
+    pthread_mutex_lock(&server->lock);
+    while (!optional && !caller->gone && connection->backlog > BACKLOG_BYTES)
+        pthread_cond_wait(&server->drained, &server->lock);
+    const bool wanted = !caller->gone && (!optional || connection->backlog <= BACKLOG_BYTES);
+    pthread_mutex_unlock(&server->lock);
+
+    struct q_error ignored;
+    struct q_post *post = wanted ? q_alloc(1, sizeof *post, &ignored) : NULL;
+    if (post) {
+        *post = (struct q_post){.connection = connection, .line = line};
+        post_to_loop(post);
+    } else {
+        q_buffer_free(&line);
+    }
+}
+
+static void *run_call(void *argument) {
+    struct q_post *post = argument;
+    q_call_run(&post->call);
+    post_to_loop(post);
+    return NULL;
+}
+
+static void reply(struct q_post *post) {
+    struct q_connection *connection = post->connection;
+    const bool shuts_down = post->call.shuts_down;
+    if (post->call.garbled) {
+        connection->input_ended = true;
+        connection->consumed = connection->scanned = connection->input.length;
+    }
+    post->line = post->call.reply;
+    post->call.reply = (struct q_buffer){0};
+    q_call_free(&post->call);
+    change_backlog(connection, post->line.length, 0);
+    write_post(post);
+
+    uv_os_fd_t descriptor;
+    if (!shuts_down) return;
+    /* Left open on purpose: the client sees the end of its socket when the process is gone. */
+    if (uv_fileno((uv_handle_t *)&connection->pipe, &descriptor) == 0 && dup(descriptor) < 0)
+        q_log(Q_LOG_DEBUG, "the client that asked for shutdown will not see it finish");
+    q_server_stop(connection->server, "a client asked");
+}
+
+void q_connections_take_posts(struct q_server *server) {
+    pthread_mutex_lock(&server->lock);
+    struct q_post *post = server->posts;
+    server->posts = NULL;
+    server->last_post = &server->posts;
+    pthread_mutex_unlock(&server->lock);
+    for (struct q_post *next; post; post = next) {
+        struct q_connection *connection = post->connection;
+        next = post->next;
+        if (!post->ends_call) {
+            write_post(post);
+            continue;
+        }
+        pthread_join(post->thread, NULL); /* posting was its last act */
+        connection->calls--;
+        if (post->in_turn) connection->waiting_turn = false;
+        reply(post);
+        proceed(connection);
+        free_if_done(connection);
+    }
+}
+
+/* With no line, the request was too long. */
+static void take_request(struct q_connection *connection, const char *line, size_t length) {
+    struct q_error err;
+    struct q_post *post = q_alloc(1, sizeof *post, &err);
+    if (!post) {
+        hang_up(connection);
+        return;
+    }
+    *post = (struct q_post){
+        .connection = connection,
+        .ends_call = true,
+        .call = {.daemon = connection->server->daemon, .caller = &connection->caller}};
+    struct q_call *call = &post->call;
+    if (line) {
+        q_call_parse(call, line, length);
+    } else {
+        q_error_set(&err, Q_LIMIT, "a request can be %d bytes at most", Q_REQUEST_MAX_BYTES);
+        q_call_refuse(call, &err);
+    }
+    if (call->method && call->method->pace == Q_AT_ONCE) {
+        q_call_run(call);
+    } else if (call->method) {
+        post->in_turn = call->method->pace == Q_IN_TURN;
+        if (q_thread_start(&post->thread, "call", run_call, post, &err)) {
+            connection->calls++;
+            connection->waiting_turn = post->in_turn;
+            return;
+        }
+        q_call_refuse(call, &err);
+    }
+    reply(post);
+}
+
+static bool take_next_line(struct q_connection *connection) {
+    const struct q_buffer *input = &connection->input;
+    if (connection->consumed == input->length) return false;
+    const char *line = input->data + connection->consumed;
+    const char *end =
+        memchr(input->data + connection->scanned, '\n', input->length - connection->scanned);
+    const size_t length = end ? (size_t)(end - line) : input->length - connection->consumed;
+    connection->scanned = connection->consumed + length + (end != NULL);
+    if (!end && !connection->input_ended && length <= Q_REQUEST_MAX_BYTES) return false;
+    connection->consumed = connection->scanned;
+    if (strspn(line, " \t\r") < length)
+        take_request(connection, length > Q_REQUEST_MAX_BYTES ? NULL : line, length);
+    return true;
+}
+
+static void on_room(uv_handle_t *pipe, size_t suggested, uv_buf_t *room) {
+    (void)pipe, (void)suggested;
+    static char shared[64 << 10]; /* on_read copies out of it at once */
+    *room = (uv_buf_t){shared, sizeof shared};
+}
+
+static void on_read(uv_stream_t *pipe, ssize_t count, const uv_buf_t *room) {
+    struct q_connection *connection = pipe->data;
+    struct q_buffer *input = &connection->input;
+    if (connection->consumed) {
+        input->length -= connection->consumed;
+        memmove(input->data, input->data + connection->consumed, input->length + 1);
+        connection->scanned -= connection->consumed;
+        connection->consumed = 0;
+    }
+    if (count > 0) q_buffer_add(input, room->base, (size_t)count);
+    if (count == UV_EOF) connection->input_ended = true;
+    if (input->failed || (count < 0 && count != UV_EOF)) hang_up(connection);
+    connection->heard_at = q_seconds_now();
+    proceed(connection);
+}
+
+static bool can_take_more(struct q_connection *connection) {
+    return !connection->caller.gone && !connection->waiting_turn && connection->calls < MAX_CALLS &&
+           change_backlog(connection, 0, 0) <= BACKLOG_BYTES;
+}
+
+/* Takes the requests that it can, and reads only when there are no more: what a client sends too
+ * fast stays in the socket. One that has only finished sending still gets its replies. */
+static void proceed(struct q_connection *connection) {
+    bool starved = false;
+    while (!starved && can_take_more(connection))
+        starved = !take_next_line(connection);
+    if (connection->caller.gone) return;
+    const bool should_read = starved && !connection->input_ended;
+    if (should_read && !connection->reading) {
+        connection->heard_at = q_seconds_now();
+        uv_read_start((uv_stream_t *)&connection->pipe, on_room, on_read);
+    } else if (!should_read && connection->reading) {
+        uv_read_stop((uv_stream_t *)&connection->pipe);
+    }
+    connection->reading = should_read;
+    if (starved && connection->input_ended && !connection->calls &&
+        !change_backlog(connection, 0, 0))
+        hang_up(connection);
+}
+
+static bool identify(struct q_connection *connection) {
+    uv_os_fd_t descriptor;
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (uv_fileno((uv_handle_t *)&connection->pipe, &descriptor) != 0 ||
+        getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return false;
+    connection->caller.user = peer.uid;
+    return peer.uid == geteuid() || peer.uid == 0;
+}
+
+void q_connection_accept(struct q_server *server) {
+    struct q_error err;
+    struct q_connection *connection = q_alloc(1, sizeof *connection, &err);
+    if (!connection) {
+        /* libuv accepts nobody else until this client is taken. */
+        q_server_stop(server, err.message);
+        return;
+    }
+    *connection = (struct q_connection){
+        .caller.send = send_line, .server = server, .next = server->connections};
+    server->connections = connection;
+    server->connection_count++;
+    uv_pipe_init(&server->loop, &connection->pipe, 0);
+    connection->pipe.data = connection;
+    if (uv_accept((uv_stream_t *)&server->listener, (uv_stream_t *)&connection->pipe) != 0 ||
+        !identify(connection) || server->connection_count > MAX_CONNECTIONS) {
+        q_log(Q_LOG_WARNING, "turned a client away: it is another user, or one of more than %d",
+              MAX_CONNECTIONS);
+        hang_up(connection);
+    }
+    proceed(connection);
+}
+
+void q_connections_sweep(struct q_server *server) {
+    for (struct q_connection *connection = server->connections; connection;
+         connection = connection->next) {
+        struct pollfd socket = {0};
+        if (connection->caller.gone || uv_fileno((uv_handle_t *)&connection->pipe, &socket.fd) != 0)
+            continue;
+        const bool half_sent = connection->consumed < connection->input.length;
+        if (connection->reading
+                ? half_sent && q_seconds_now() - connection->heard_at > HALF_SENT_SECONDS
+                : poll(&socket, 1, 0) > 0)
+            hang_up(connection);
+    }
+}
+
+void q_connections_close(struct q_server *server) {
+    for (struct q_connection *connection = server->connections; connection;
+         connection = connection->next)
+        hang_up(connection);
+}

@@ -1,0 +1,57 @@
+/* Turns a job as it is stored into one that can run. */
+#include <string.h>
+
+#include "daemon/queue.h"
+#include "daemon/reader.h"
+
+static bool record(void *context, const struct q_result *results, size_t count,
+                   struct q_error *err) {
+    struct q_entry *entry = context;
+    entry->results += count;
+    return q_store_add_results(entry->queue->store, entry->id, entry->results - count, results,
+                               count, err);
+}
+
+static bool wrote(void *context, const char *identity) {
+    const struct q_entry *entry = context;
+    return q_reader_has_published(entry->queue->store->path, identity);
+}
+
+static bool keep(struct q_entry *entry, const char *text, const char **copy, struct q_error *err) {
+    *copy = text ? q_arena_copy(&entry->arena, text, strlen(text), err) : NULL;
+    return !text || *copy;
+}
+
+static bool fill(struct q_entry *entry, const struct q_job_row *row, struct q_error *err) {
+    struct q_job *job = &entry->job;
+    const char *source, *destination;
+    const struct q_json *options =
+        q_json_parse(row->options, strlen(row->options), &entry->arena, err);
+    if (!options || !keep(entry, row->source, &source, err) ||
+        !keep(entry, row->destination, &destination, err) ||
+        !keep(entry, row->token, &job->token, err))
+        return false;
+    job->journal_path = q_path_join(&entry->arena, entry->queue->journals, job->token, err);
+    job->priority = row->priority;
+    job->checkpoint_seconds = entry->queue->config->checkpoint_seconds;
+    job->pool = entry->queue->pool;
+    job->host = (struct q_job_host){entry, record, wrote};
+    return job->journal_path &&
+           q_request_parse(&job->request, row->kind, source, destination, options, err);
+}
+
+struct q_entry *q_entry_new(struct q_queue *queue, const struct q_job_row *row,
+                            struct q_error *err) {
+    struct q_entry *entry = q_alloc(1, sizeof *entry, err);
+    if (!entry) return NULL;
+    entry->queue = queue;
+    entry->id = row->id;
+    if (fill(entry, row, err)) return entry;
+    q_entry_free(entry);
+    return NULL;
+}
+
+void q_entry_free(struct q_entry *entry) {
+    if (entry) q_arena_free(&entry->arena);
+    q_free(entry);
+}

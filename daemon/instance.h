@@ -1,0 +1,17 @@
+/* Being the one daemon of a state directory: its lock, and its socket. */
+#pragma once
+
+#include "config/config.h"
+
+struct q_instance {
+    int lock, listener; /* -1 when not held */
+    const char *socket;
+};
+
+/* Fails with Q_ALREADY_RUNNING if another daemon has the directory. */
+bool q_instance_lock(struct q_instance *instance, struct q_config *config, struct q_error *err);
+/* The same if another has the socket. Only this user can connect to it. */
+bool q_instance_listen(struct q_instance *instance, const char *socket, struct q_error *err);
+/* Removes the socket's name. The descriptor is the server's to close. */
+void q_instance_stop_listening(struct q_instance *instance);
+void q_instance_unlock(struct q_instance *instance);

@@ -1,0 +1,117 @@
+/* Methods that start, follow and change jobs. */
+#include <string.h>
+
+#include "common/log.h"
+#include "common/threads.h"
+#include "daemon/control.h"
+#include "daemon/methods.h"
+
+enum { PRIORITY_LIMIT = 1000000 };
+static const double PROGRESS_SECONDS = 0.1;
+
+static bool submit_or_price(struct q_call *call, struct q_job_row *row, struct q_writer *result,
+                            struct q_error *err) {
+    struct q_queue *queue = &call->daemon->queue;
+    if (!q_json_flag(call->params, "dry_run"))
+        return q_control_submit(queue, row, err) && q_put_job(call, row->id, result, err);
+    q_put_flag(result, "dry_run", true);
+    q_put_text(result, "kind", row->kind);
+    q_put_text(result, "source", row->source);
+    q_put_text(result, "destination", row->destination);
+    return q_control_estimate(queue, row, result, err);
+}
+
+bool q_method_submit(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    const struct q_json *params = call->params, *options = q_json_get(params, "options");
+    const int64_t priority = q_json_integer(params, "priority", 0);
+    if (priority < -PRIORITY_LIMIT || priority > PRIORITY_LIMIT)
+        return q_fail(err, Q_INVALID, "priority must be from %d to %d", -PRIORITY_LIMIT,
+                      PRIORITY_LIMIT);
+    const char *kind = q_json_text(params, "kind", "");
+    const bool compares = strcmp(kind, q_job_verify.name) == 0;
+    if (q_json_get(params, compares ? "destination" : "candidate"))
+        return q_fail(err, Q_INVALID,
+                      "verify takes a \"candidate\", and jobs that write take a \"destination\"");
+
+    struct q_writer stored;
+    q_writer_open(&stored);
+    q_put_tree(&stored, NULL, options);
+    struct q_job_row row = {.kind = kind,
+                            .source = q_json_text(params, "source", ""),
+                            .destination =
+                                q_json_text(params, compares ? "candidate" : "destination", NULL),
+                            .options = options ? stored.text.data : "{}",
+                            .key = q_json_text(params, "key", NULL),
+                            .priority = (int)priority,
+                            .owner = call->caller->user};
+    const bool ok = q_buffer_ok(&stored.text, err) && submit_or_price(call, &row, result, err);
+    q_writer_close(&stored);
+    return ok;
+}
+
+void q_put_progress(const struct q_progress *progress, struct q_writer *writer) {
+    q_put_integer(writer, "job", progress->job);
+    q_put_text(writer, "kind", progress->kind);
+    q_put_text(writer, "state", q_state_names[progress->state]);
+    q_put_count(writer, "bytes_done", progress->bytes_done);
+    q_put_count(writer, "bytes_total", progress->bytes_total);
+}
+
+static bool follow(struct q_call *call, bool with_progress, struct q_writer *result,
+                   struct q_error *err) {
+    struct q_queue *queue = &call->daemon->queue;
+    struct q_progress now, sent = {.state = Q_STATES};
+    int64_t job;
+    if (!q_call_job(call, &job, err)) return false;
+    while (q_queue_progress(queue, job, &now)) {
+        if (call->caller->gone) return q_fail(err, Q_STOPPED, "the client has gone");
+        if (with_progress && (now.state != sent.state || now.bytes_done != sent.bytes_done)) {
+            struct q_writer event;
+            q_call_begin_event(call, "progress", &event);
+            q_put_progress(&now, &event);
+            if (!q_call_send_event(call, &event, true, err)) return false;
+            sent = now;
+        }
+        q_queue_wait(queue, job, q_seconds_now() + PROGRESS_SECONDS);
+    }
+    if (!q_store_mark_awaited(queue->store, job, err)) q_log(Q_LOG_WARNING, "%s", err->message);
+    return q_put_job(call, job, result, err);
+}
+
+bool q_method_watch(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return follow(call, true, result, err);
+}
+
+bool q_method_wait(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return follow(call, false, result, err);
+}
+
+static bool change(struct q_call *call, q_control *control, struct q_writer *result,
+                   struct q_error *err) {
+    int64_t job;
+    return q_call_job(call, &job, err) && control(&call->daemon->queue, job, err) &&
+           q_put_job(call, job, result, err);
+}
+
+bool q_method_pause(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return change(call, q_control_pause, result, err);
+}
+
+bool q_method_resume(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return change(call, q_control_resume, result, err);
+}
+
+bool q_method_cancel(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return change(call, q_control_cancel, result, err);
+}
+
+bool q_method_retry(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    return change(call, q_control_retry, result, err);
+}
+
+bool q_method_rm(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    int64_t job;
+    q_put_flag(result, "removed", true);
+    return q_call_job(call, &job, err) && q_put_job(call, job, result, err) &&
+           q_control_remove(&call->daemon->queue, job, err);
+}

@@ -1,0 +1,241 @@
+#include "daemon/queue.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/threads.h"
+#include "daemon/reader.h"
+
+const char *const q_state_names[Q_STATES] = {"queued", "running", "paused"};
+
+void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q_store *store,
+                  struct q_pool *pool, const char *journals) {
+    *queue = (struct q_queue){.config = config, .store = store, .pool = pool, .journals = journals};
+    pthread_mutex_init(&queue->changes, NULL);
+    pthread_mutex_init(&queue->lock, NULL);
+    q_condition_init(&queue->moved);
+}
+
+struct q_entry *q_queue_find(const struct q_queue *queue, int64_t job) {
+    struct q_entry *entry = queue->entries;
+    while (entry && entry->id != job)
+        entry = entry->next;
+    return entry;
+}
+
+static void announce_and_unlock(struct q_queue *queue) {
+    pthread_cond_broadcast(&queue->moved);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+static struct q_entry **link_to(struct q_queue *queue, const struct q_entry *entry) {
+    struct q_entry **link = &queue->entries;
+    while (*link != entry)
+        link = &(*link)->next;
+    return link;
+}
+
+void q_queue_add(struct q_queue *queue, struct q_entry *entry) {
+    pthread_mutex_lock(&queue->lock);
+    *link_to(queue, NULL) = entry;
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void q_queue_remove(struct q_queue *queue, struct q_entry *entry) {
+    pthread_mutex_lock(&queue->lock);
+    *link_to(queue, entry) = entry->next;
+    announce_and_unlock(queue);
+    q_entry_free(entry);
+}
+
+void q_queue_set_state(struct q_queue *queue, struct q_entry *entry, enum q_state state) {
+    pthread_mutex_lock(&queue->lock);
+    entry->state = state;
+    announce_and_unlock(queue);
+}
+
+static void log_error(const struct q_entry *entry, const struct q_error *err) {
+    q_log(Q_LOG_ERROR, "job %" PRId64 ": %s", entry->id, err->message);
+}
+
+/* A published output's journal stays until the store knows of it, so that a crash in between
+ * cannot make the job trip over its own output. Anything else goes first, to free the disk. */
+static void end_job(struct q_entry *entry, const struct q_outcome *outcome,
+                    const struct q_error *failure) {
+    struct q_queue *queue = entry->queue;
+    const bool published = outcome && outcome->verdict != Q_FAIL;
+    struct q_error err;
+    if (!published && !q_job_discard(&entry->job, &err)) log_error(entry, &err);
+    while (!q_store_end_job(queue->store, entry->id, outcome, failure, &err)) {
+        log_error(entry, &err);
+        if (queue->stopping) return;
+        sleep(1);
+    }
+    if (published && !q_job_discard(&entry->job, &err)) log_error(entry, &err);
+    if (outcome)
+        q_log(Q_LOG_INFO, "job %" PRId64 " done: %s", entry->id, q_verdict_names[outcome->verdict]);
+    else
+        q_log(Q_LOG_WARNING, "job %" PRId64 " failed: %s", entry->id, failure->message);
+}
+
+static void *drive_job(void *argument) {
+    struct q_entry *entry = argument;
+    struct q_queue *queue = entry->queue;
+    struct q_outcome outcome = {0};
+    struct q_error failure, err;
+    q_log(Q_LOG_DEBUG, "job %" PRId64 " starts", entry->id);
+    const bool ok = q_store_start_run(queue->store, entry->id, &failure) &&
+                    q_job_run(&entry->job, &outcome, &failure);
+    const bool stopped = !ok && failure.code == Q_STOPPED;
+    if (!stopped)
+        end_job(entry, ok ? &outcome : NULL, &failure);
+    else if (!q_store_set_state(queue->store, entry->id, q_state_names[Q_QUEUED], &err))
+        log_error(entry, &err);
+    q_buffer_free(&outcome.summary);
+
+    pthread_mutex_lock(&queue->changes);
+    if (stopped)
+        q_queue_set_state(queue, entry, Q_QUEUED);
+    else
+        q_queue_remove(queue, entry);
+    q_queue_schedule(queue);
+    pthread_mutex_unlock(&queue->changes);
+    return NULL;
+}
+
+static void start(struct q_queue *queue, struct q_entry *entry) {
+    pthread_t thread;
+    struct q_error failure;
+    entry->results = 0;
+    entry->job.stop = Q_KEEP_GOING;
+    q_queue_set_state(queue, entry, Q_RUNNING);
+    if (q_thread_start(&thread, "job", drive_job, entry, &failure)) {
+        pthread_detach(thread);
+    } else {
+        end_job(entry, NULL, &failure);
+        q_queue_remove(queue, entry);
+    }
+}
+
+void q_queue_schedule(struct q_queue *queue) {
+    while (!queue->stopping) {
+        struct q_entry *next = NULL, *least_urgent = NULL;
+        int64_t running = 0;
+        bool one_is_leaving = false;
+        for (struct q_entry *entry = queue->entries; entry; entry = entry->next) {
+            if (entry->state == Q_RUNNING) {
+                running++;
+                one_is_leaving |= entry->job.stop != Q_KEEP_GOING;
+                if (!least_urgent || entry->job.priority <= least_urgent->job.priority)
+                    least_urgent = entry;
+            } else if (entry->state == Q_QUEUED && !entry->holds) {
+                if (!next || entry->job.priority > next->job.priority) next = entry;
+            }
+        }
+        if (!next) return;
+        if (least_urgent && running >= queue->config->max_running_jobs) {
+            if (!one_is_leaving && next->job.priority > least_urgent->job.priority)
+                least_urgent->job.stop = Q_STOP_AND_KEEP;
+            return;
+        }
+        start(queue, next);
+    }
+}
+
+struct q_entry *q_queue_halt(struct q_queue *queue, int64_t job, enum q_stop how) {
+    struct q_entry *entry = q_queue_find(queue, job);
+    if (!entry || entry->state != Q_RUNNING) return entry;
+    entry->holds++;
+    entry->job.stop = how;
+    pthread_mutex_unlock(&queue->changes);
+    pthread_mutex_lock(&queue->lock);
+    while ((entry = q_queue_find(queue, job)) && entry->holds && entry->state == Q_RUNNING)
+        pthread_cond_wait(&queue->moved, &queue->lock);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_mutex_lock(&queue->changes);
+    entry = q_queue_find(queue, job);
+    /* Without a hold, it is the same job retried since: the run that was meant has ended. */
+    if (!entry || !entry->holds) return NULL;
+    entry->holds--;
+    return entry;
+}
+
+static bool take_up(void *context, const struct q_job_row *row, struct q_error *err) {
+    struct q_queue *queue = context;
+    struct q_error failure;
+    struct q_entry *entry = q_entry_new(queue, row, &failure);
+    if (!entry) return q_store_end_job(queue->store, row->id, NULL, &failure, err);
+    if (strcmp(row->state, q_state_names[Q_PAUSED]) == 0) entry->state = Q_PAUSED;
+    q_queue_add(queue, entry);
+    q_log(Q_LOG_INFO, "job %" PRId64 " is unfinished, and %s", row->id,
+          q_state_names[entry->state]);
+    return strcmp(row->state, q_state_names[Q_RUNNING]) != 0 ||
+           q_store_set_state(queue->store, row->id, q_state_names[Q_QUEUED], err);
+}
+
+static bool remove_if_orphan(void *context, const char *name, struct q_error *err) {
+    const struct q_queue *queue = context;
+    for (const struct q_entry *entry = queue->entries; entry; entry = entry->next)
+        if (strcmp(entry->job.token, name) == 0) return true;
+    struct q_arena arena = {0};
+    const char *path = q_path_join(&arena, queue->journals, name, err);
+    const bool ok = path && q_path_remove(path, err);
+    q_arena_free(&arena);
+    return ok;
+}
+
+bool q_queue_recover(struct q_queue *queue, struct q_error *err) {
+    pthread_mutex_lock(&queue->changes);
+    const bool ok = q_directory_make(queue->journals, 0700, err) &&
+                    q_reader_jobs(queue->store->path, 0, take_up, queue, err) &&
+                    q_directory_each(queue->journals, remove_if_orphan, queue, err);
+    if (ok) q_queue_schedule(queue);
+    pthread_mutex_unlock(&queue->changes);
+    return ok;
+}
+
+void q_queue_close(struct q_queue *queue) {
+    pthread_mutex_lock(&queue->changes);
+    queue->stopping = true;
+    for (struct q_entry *entry = queue->entries; entry; entry = entry->next)
+        entry->job.stop = Q_STOP_AND_KEEP;
+    while (queue->entries) {
+        struct q_entry *entry = q_queue_halt(queue, queue->entries->id, Q_STOP_AND_KEEP);
+        if (entry) q_queue_remove(queue, entry);
+    }
+    pthread_mutex_unlock(&queue->changes);
+}
+
+static struct q_progress progress_of(const struct q_entry *entry) {
+    return (struct q_progress){entry->id, entry->job.request.kind->name, entry->state,
+                               entry->job.bytes_done, entry->job.bytes_total};
+}
+
+bool q_queue_progress(struct q_queue *queue, int64_t job, struct q_progress *progress) {
+    pthread_mutex_lock(&queue->lock);
+    const struct q_entry *entry = q_queue_find(queue, job);
+    if (entry) *progress = progress_of(entry);
+    pthread_mutex_unlock(&queue->lock);
+    return entry != NULL;
+}
+
+void q_queue_census(struct q_queue *queue, size_t counts[Q_STATES], struct q_progress *running,
+                    size_t most) {
+    memset(counts, 0, Q_STATES * sizeof *counts);
+    pthread_mutex_lock(&queue->lock);
+    for (const struct q_entry *entry = queue->entries; entry; entry = entry->next) {
+        if (entry->state == Q_RUNNING && counts[Q_RUNNING] < most)
+            running[counts[Q_RUNNING]] = progress_of(entry);
+        counts[entry->state]++;
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void q_queue_wait(struct q_queue *queue, int64_t job, double deadline) {
+    pthread_mutex_lock(&queue->lock);
+    for (bool in_time = true; in_time && q_queue_find(queue, job);)
+        in_time = q_condition_wait_until(&queue->moved, &queue->lock, deadline);
+    pthread_mutex_unlock(&queue->lock);
+}

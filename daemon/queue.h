@@ -1,0 +1,73 @@
+/* The unfinished jobs, and which of them run. Each running job has a thread that drives it. */
+#pragma once
+
+#include "config/config.h"
+#include "daemon/store.h"
+
+enum q_state { Q_QUEUED, Q_RUNNING, Q_PAUSED, Q_STATES };
+
+extern const char *const q_state_names[Q_STATES];
+
+struct q_entry {
+    struct q_entry *next;
+    struct q_queue *queue;
+    int64_t id;
+    enum q_state state;
+    atomic_uint
+        holds; /* callers that are waiting to pause or cancel it; it must not start meanwhile */
+    uint64_t results;
+    struct q_job job;
+    struct q_arena arena;
+};
+
+/* Changing the entries takes both locks, `changes` first. Reading them takes either. */
+struct q_queue {
+    const struct q_config *config;
+    struct q_store *store;
+    struct q_pool *pool;
+    const char *journals;
+    pthread_mutex_t changes; /* held across disk writes, so never taken by the loop thread */
+    pthread_mutex_t lock;    /* held for moments */
+    pthread_cond_t moved;    /* with `lock`: some job changed state */
+    struct q_entry *entries; /* oldest first */
+    atomic_bool stopping;
+};
+
+void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q_store *store,
+                  struct q_pool *pool, const char *journals);
+/* Takes up the jobs that the last daemon left unfinished. */
+bool q_queue_recover(struct q_queue *queue, struct q_error *err);
+/* Stops the running jobs, which keep their place for the next daemon, and frees the rest. */
+void q_queue_close(struct q_queue *queue);
+
+struct q_progress {
+    int64_t job;
+    const char *kind;
+    enum q_state state;
+    uint64_t bytes_done, bytes_total;
+};
+
+/* These two do not block. The first is false if the job is not, or no longer, unfinished. */
+bool q_queue_progress(struct q_queue *queue, int64_t job, struct q_progress *progress);
+/* Counts the jobs in each state, and describes up to `most` running ones. */
+void q_queue_census(struct q_queue *queue, size_t counts[Q_STATES], struct q_progress *running,
+                    size_t most);
+
+/* Returns once the job has ended, or q_seconds_now reaches `deadline`. */
+void q_queue_wait(struct q_queue *queue, int64_t job, double deadline);
+
+/* For control.c. All but the first two need `changes`. */
+
+/* Checks and copies a job. Free it with q_entry_free unless it is added to the queue. */
+struct q_entry *q_entry_new(struct q_queue *queue, const struct q_job_row *row,
+                            struct q_error *err);
+void q_entry_free(struct q_entry *entry);
+struct q_entry *q_queue_find(const struct q_queue *queue, int64_t job);
+void q_queue_add(struct q_queue *queue, struct q_entry *entry);
+void q_queue_remove(struct q_queue *queue, struct q_entry *entry);
+void q_queue_set_state(struct q_queue *queue, struct q_entry *entry, enum q_state state);
+/* Starts what should run, and makes room for a more urgent job. */
+void q_queue_schedule(struct q_queue *queue);
+/* Returns the job once it is not running, or NULL if it ended first. Lets go of `changes` while it
+ * waits. */
+struct q_entry *q_queue_halt(struct q_queue *queue, int64_t job, enum q_stop how);

@@ -1,0 +1,96 @@
+#include "daemon/server.h"
+
+#include <signal.h>
+
+#include "common/log.h"
+#include "common/numbers.h"
+#include "common/threads.h"
+
+enum { TICK_MS = 250 };
+
+void q_mask_stop_signals(int how) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(how, &signals, NULL);
+}
+
+static void on_connection(uv_stream_t *listener, int status) {
+    if (status == 0)
+        q_connection_accept(listener->data);
+    else
+        q_log(Q_LOG_WARNING, "cannot accept a client: %s", uv_strerror(status));
+}
+
+static void on_wake(uv_async_t *wake) {
+    q_connections_take_posts(wake->data);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    q_server_stop(handle->data, number == SIGINT ? "interrupted" : "terminated");
+}
+
+static void on_tick(uv_timer_t *ticker) {
+    struct q_server *server = ticker->data;
+    const int64_t patience = server->daemon->config.idle_exit_seconds;
+    size_t counts[Q_STATES];
+    q_connections_sweep(server);
+    q_queue_census(&server->daemon->queue, counts, NULL, 0);
+    if (server->connection_count || counts[Q_QUEUED] || counts[Q_RUNNING])
+        server->busy_at = q_seconds_now();
+    else if (patience && q_seconds_now() - server->busy_at >= (double)patience)
+        q_server_stop(server, "idle");
+}
+
+void q_server_connection_ended(struct q_server *server) {
+    server->busy_at = q_seconds_now();
+    if (server->stopping && !server->connection_count &&
+        !uv_is_closing((uv_handle_t *)&server->wake))
+        uv_close((uv_handle_t *)&server->wake, NULL);
+}
+
+void q_server_stop(struct q_server *server, const char *why) {
+    if (server->stopping) return;
+    q_log(Q_LOG_INFO, "stopping: %s", why);
+    q_mask_stop_signals(SIG_BLOCK);
+    server->stopping = true;
+    server->daemon->queue.stopping = true;
+    q_instance_stop_listening(server->instance);
+    uv_close((uv_handle_t *)&server->listener, NULL);
+    uv_close((uv_handle_t *)&server->ticker, NULL);
+    for (size_t i = 0; i < Q_COUNT(server->signals); i++)
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
+    q_connections_close(server);
+    q_server_connection_ended(server);
+}
+
+bool q_server_run(struct q_daemon *daemon, struct q_instance *instance, struct q_error *err) {
+    struct q_server server = {.daemon = daemon, .instance = instance, .busy_at = q_seconds_now()};
+    server.last_post = &server.posts;
+    int status = uv_loop_init(&server.loop);
+    if (status == 0) status = uv_async_init(&server.loop, &server.wake, on_wake);
+    if (status != 0)
+        return q_fail(err, Q_IO, "cannot start the event loop: %s", uv_strerror(status));
+    pthread_mutex_init(&server.lock, NULL);
+    pthread_cond_init(&server.drained, NULL);
+    uv_pipe_init(&server.loop, &server.listener, 0);
+    uv_timer_init(&server.loop, &server.ticker);
+    uv_timer_start(&server.ticker, on_tick, TICK_MS, TICK_MS);
+    server.wake.data = server.listener.data = server.ticker.data = &server;
+    for (size_t i = 0; i < Q_COUNT(server.signals); i++) {
+        uv_signal_init(&server.loop, &server.signals[i]);
+        server.signals[i].data = &server;
+        uv_signal_start(&server.signals[i], on_signal, i ? SIGINT : SIGTERM);
+    }
+    q_mask_stop_signals(SIG_UNBLOCK);
+
+    status = uv_pipe_open(&server.listener, instance->listener);
+    if (status == 0) status = uv_listen((uv_stream_t *)&server.listener, SOMAXCONN, on_connection);
+    if (status != 0) q_server_stop(&server, "the socket failed");
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server.loop);
+    pthread_cond_destroy(&server.drained);
+    pthread_mutex_destroy(&server.lock);
+    return status == 0 || q_fail(err, Q_IO, "cannot listen: %s", uv_strerror(status));
+}

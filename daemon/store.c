@@ -1,0 +1,77 @@
+/* Opening and migrating the database, and its transactions. */
+#include "daemon/store.h"
+
+#include <stdio.h>
+
+#include "daemon/sql.h"
+
+enum { APPLICATION_ID = 0x716e7464 /* "qntd" */, LOCK_WAIT_MS = 5000 };
+
+bool q_store_begin(struct q_store *store, enum q_durability durability, struct q_error *err) {
+    pthread_mutex_lock(&store->lock);
+    return q_sql_script(store->database,
+                        durability == Q_ON_DISK ? "PRAGMA synchronous = FULL; BEGIN IMMEDIATE"
+                                                : "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE",
+                        err);
+}
+
+bool q_store_commit(struct q_store *store, bool ok, struct q_error *err) {
+    ok = ok && q_sql_script(store->database, "COMMIT", err);
+    if (!ok) sqlite3_exec(store->database, "ROLLBACK", NULL, NULL, NULL);
+    pthread_mutex_unlock(&store->lock);
+    return ok;
+}
+
+static bool read_version(struct q_store *store, int64_t *version, struct q_error *err) {
+    sqlite3 *database = store->database;
+    int64_t application, objects;
+    if (!q_sql_integer(q_sql_prepare(database, err, "PRAGMA application_id", ""), &application,
+                       err) ||
+        !q_sql_integer(q_sql_prepare(database, err, "PRAGMA user_version", ""), version, err) ||
+        !q_sql_integer(q_sql_prepare(database, err, "SELECT count(*) FROM sqlite_master", ""),
+                       &objects, err))
+        return false;
+    if ((application != APPLICATION_ID && (objects || *version)) || *version < 0)
+        return q_fail(err, Q_DATABASE,
+                      "%s is another program's database; move it away, or use another --state-dir",
+                      store->path);
+    return *version <= q_migration_count ||
+           q_fail(err, Q_DATABASE,
+                  "%s was written by a newer quantd (schema %lld, and this one knows %d); upgrade "
+                  "quantd, or use another --state-dir",
+                  store->path, (long long)*version, q_migration_count);
+}
+
+static bool migrate(struct q_store *store, int64_t from, struct q_error *err) {
+    char stamp[96];
+    snprintf(stamp, sizeof stamp, "PRAGMA application_id = %d; PRAGMA user_version = %d",
+             APPLICATION_ID, (int)from + 1);
+    const bool ok = q_store_begin(store, Q_ON_DISK, err) &&
+                    q_sql_script(store->database, q_migrations[from], err) &&
+                    q_sql_script(store->database, stamp, err);
+    return q_store_commit(store, ok, err);
+}
+
+bool q_store_open(struct q_store *store, const char *path, struct q_error *err) {
+    *store = (struct q_store){.path = path};
+    pthread_mutex_init(&store->lock, NULL);
+    const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    if (sqlite3_open_v2(path, &store->database, flags, NULL) != SQLITE_OK)
+        return q_fail(err, Q_DATABASE, "%s: %s", path, sqlite3_errmsg(store->database));
+    sqlite3_busy_timeout(store->database, LOCK_WAIT_MS);
+    int64_t version;
+    if (!read_version(store, &version, err) ||
+        !q_sql_script(store->database,
+                      "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216", err))
+        return false;
+    for (; version < q_migration_count; version++)
+        if (!migrate(store, version, err)) return false;
+    return true;
+}
+
+void q_store_close(struct q_store *store) {
+    if (!store->path) return;
+    sqlite3_finalize(store->insert_result);
+    sqlite3_close(store->database);
+    pthread_mutex_destroy(&store->lock);
+}

@@ -1,0 +1,8 @@
+/* Only this folder is compiled for AVX2: call these after q_cpu_features has allowed it. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+void q_install_compare_avx2(struct q_kernels *kernels);
+void q_install_convert_avx2(struct q_kernels *kernels);
+void q_install_fields_avx2(struct q_kernels *kernels);

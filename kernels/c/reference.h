@@ -1,0 +1,20 @@
+/* The plain C kernels. Vector kernels call the named ones for what is left after whole vectors. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+void q_install_compare_c(struct q_kernels *kernels);
+void q_install_convert_c(struct q_kernels *kernels);
+void q_install_fields_c(struct q_kernels *kernels);
+
+void q_split_rotated_c(const uint8_t *words, size_t count, uint8_t *high, uint8_t *low);
+void q_join_rotated_c(const uint8_t *high, const uint8_t *low, size_t count, uint8_t *words);
+struct q_exponents q_exponents_c(const uint8_t *words, size_t count);
+void q_split_windowed_c(const uint8_t *words, size_t count, unsigned base, uint8_t *coded,
+                        uint8_t *packed);
+void q_join_windowed_c(const uint8_t *coded, const uint8_t *packed, size_t count, unsigned base,
+                       uint8_t *words);
+void q_split_f32_c(const uint8_t *values, size_t count, uint8_t *words, uint8_t *byte1,
+                   uint8_t *byte0);
+void q_join_f32_c(const uint8_t *words, const uint8_t *byte1, const uint8_t *byte0, size_t count,
+                  uint8_t *values);

@@ -1,0 +1,32 @@
+#include "kernels/kernels.h"
+
+#include "kernels/c/reference.h"
+#ifdef Q_HAVE_AVX2
+#include "kernels/avx2/install.h"
+#endif
+
+unsigned q_cpu_features(void) {
+#ifdef Q_HAVE_AVX2
+    /* Every processor with these two also has F16C. */
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Q_CPU_AVX2;
+#endif
+    return 0;
+}
+
+struct q_kernels q_kernels_for(unsigned cpu) {
+    struct q_kernels kernels = {.name = "portable"};
+    q_install_compare_c(&kernels);
+    q_install_convert_c(&kernels);
+    q_install_fields_c(&kernels);
+#ifdef Q_HAVE_AVX2
+    if (cpu & Q_CPU_AVX2) {
+        kernels.name = "avx2";
+        q_install_compare_avx2(&kernels);
+        q_install_convert_avx2(&kernels);
+        q_install_fields_avx2(&kernels);
+    }
+#else
+    (void)cpu;
+#endif
+    return kernels;
+}

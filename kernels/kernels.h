@@ -1,0 +1,78 @@
+/* Arithmetic on buffers, with no I/O and no allocation. The plain C kernels define the answer, and
+ * every other version gives the same bits. Pointers need no alignment. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { Q_CPU_AVX2 = 1 }; /* with FMA and F16C */
+
+/* The float types that kernels read directly. */
+enum q_float { Q_FLOAT_F32, Q_FLOAT_BF16, Q_FLOAT_F16, Q_FLOAT_TYPES };
+
+/* `compare` and `survey` may read, and ignore, this many bytes past their input. */
+enum { Q_KERNEL_SLACK = 32 };
+
+/* Over a reference a and a candidate b, with d = a - b. Products of f32 values are exact in f64 and
+ * cannot leave its range, so the sums hold for weights of any size. */
+struct q_sums {
+    double aa, ab, bb, dd, abs_d, max_abs_d;
+    double a_min, a_max, b_min, b_max;
+    uint64_t b_zeros;
+};
+
+struct q_row_sums {
+    double aa, dd;
+};
+
+/* A NaN or infinity in the input leaves `aa` or `bb` non-finite and the rest unspecified. */
+typedef void q_compare_kernel(const void *a, const void *b, size_t rows, size_t columns,
+                              struct q_sums *sums, struct q_row_sums *row_sums);
+/* What `compare` finds for values and themselves, in a third of the time. */
+typedef void q_survey_kernel(const void *values, size_t count, struct q_sums *sums);
+
+/* The 16-bit layouts are drawn in docs/qz-format.md. */
+enum { Q_WINDOW_GROUP = 128, Q_WINDOW_EXPONENTS = 63 };
+
+static inline size_t q_window_packed_size(size_t count) {
+    return count - count / Q_WINDOW_GROUP * (Q_WINDOW_GROUP / 4);
+}
+
+/* Of the bf16 exponent fields that are not zero. With none, `least` is above `most`. */
+struct q_exponents {
+    unsigned least, most;
+};
+
+struct q_kernels {
+    const char *name;
+
+    q_compare_kernel *compare[Q_FLOAT_TYPES][Q_FLOAT_TYPES];
+    q_survey_kernel *survey[Q_FLOAT_TYPES];
+
+    /* Narrowing rounds to nearest, ties to even. A NaN stays a NaN and becomes quiet. */
+    void (*widen[Q_FLOAT_TYPES])(const void *values, size_t count, float *out);
+    void (*narrow[Q_FLOAT_TYPES])(const float *values, size_t count, void *out);
+
+    /* Each word rotated left by one bit, as its high and low byte. */
+    void (*split_rotated)(const uint8_t *words, size_t count, uint8_t *high, uint8_t *low);
+    void (*join_rotated)(const uint8_t *high, const uint8_t *low, size_t count, uint8_t *words);
+
+    /* bf16 whose exponents are 0, or from base + 1 to base + 63: a byte to code, six bits to pack.
+     */
+    struct q_exponents (*exponents)(const uint8_t *words, size_t count);
+    void (*split_windowed)(const uint8_t *words, size_t count, unsigned base, uint8_t *coded,
+                           uint8_t *packed);
+    void (*join_windowed)(const uint8_t *coded, const uint8_t *packed, size_t count, unsigned base,
+                          uint8_t *words);
+
+    /* Each f32 as its upper half, which is a bf16, and its two low bytes. */
+    void (*split_f32)(const uint8_t *values, size_t count, uint8_t *words, uint8_t *byte1,
+                      uint8_t *byte0);
+    void (*join_f32)(const uint8_t *words, const uint8_t *byte1, const uint8_t *byte0, size_t count,
+                     uint8_t *values);
+};
+
+unsigned q_cpu_features(void);
+/* The features are an argument so that a test or a setting can pick a lower level. */
+struct q_kernels q_kernels_for(unsigned cpu);

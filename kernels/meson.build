@@ -1,0 +1,35 @@
+portable_sources = files(
+  'dispatch.c',
+  'c/compare.c',
+  'c/convert.c',
+  'c/fields.c',
+)
+avx2_sources = files(
+  'avx2/compare.c',
+  'avx2/convert.c',
+  'avx2/fields.c',
+)
+
+vector_kernels = []
+kernel_args = []
+if host_machine.cpu_family() == 'x86_64'
+  kernel_args += '-DQ_HAVE_AVX2'
+  vector_kernels += static_library(
+    'avx2',
+    avx2_sources,
+    c_args: ['-mavx2', '-mfma', '-mf16c'],
+    include_directories: root,
+  )
+endif
+
+kernels = declare_dependency(
+  include_directories: root,
+  dependencies: system,
+  link_with: static_library(
+    'kernels',
+    portable_sources,
+    c_args: kernel_args,
+    include_directories: root,
+    link_whole: vector_kernels,
+  ),
+)

@@ -1,0 +1,38 @@
+/* Starting and combining q_sums. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/kernels.h"
+
+static inline double q_lesser(double a, double b) {
+    return b < a ? b : a;
+}
+
+static inline double q_greater(double a, double b) {
+    return b > a ? b : a;
+}
+
+static inline struct q_sums q_sums_of_nothing(void) {
+    return (struct q_sums){
+        .a_min = INFINITY, .a_max = -INFINITY, .b_min = INFINITY, .b_max = -INFINITY};
+}
+
+static inline struct q_sums q_sums_of_equals(double squares, double least, double most,
+                                             uint64_t zeros) {
+    return (struct q_sums){squares, squares, squares, 0, 0, 0, least, most, least, most, zeros};
+}
+
+static inline void q_sums_add(struct q_sums *total, const struct q_sums *part) {
+    total->aa += part->aa;
+    total->ab += part->ab;
+    total->bb += part->bb;
+    total->dd += part->dd;
+    total->abs_d += part->abs_d;
+    total->max_abs_d = q_greater(total->max_abs_d, part->max_abs_d);
+    total->a_min = q_lesser(total->a_min, part->a_min);
+    total->a_max = q_greater(total->a_max, part->a_max);
+    total->b_min = q_lesser(total->b_min, part->b_min);
+    total->b_max = q_greater(total->b_max, part->b_max);
+    total->b_zeros += part->b_zeros;
+}

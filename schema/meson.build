@@ -1,0 +1,7 @@
+migrations = custom_target(
+  'migrations',
+  input: ['001-jobs-and-results.sql'],
+  output: 'migrations.c',
+  command: [find_program('embed.sh'), '@INPUT@'],
+  capture: true,
+)

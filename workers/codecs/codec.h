@@ -1,0 +1,59 @@
+/* A codec turns one chunk of a tensor into streams of bytes, and back. It sees no file, keeps
+ * nothing between chunks, and gives the same bytes for the same chunk on any thread. */
+#pragma once
+
+#include "workers/dtype.h"
+#include "workers/scratch.h"
+
+enum { Q_CHUNK_ELEMENTS = 1 << 18, Q_MAX_STREAMS = 3 };
+
+/* A codec and the choices made for one tensor. With no codec, the bytes are stored as they are. */
+struct q_coding {
+    const struct q_codec *codec;
+    enum q_dtype dtype; /* what decoding gives */
+};
+
+struct q_values {
+    const void *data;
+    enum q_dtype dtype;
+    size_t count;
+    size_t columns; /* the length of a row, or `count` for part of one */
+};
+
+struct q_stream {
+    uint8_t *bytes;
+    size_t length;
+};
+
+struct q_codec {
+    const char *name;
+    unsigned id;           /* written to .qz files, so it never changes; 0 if it is never there */
+    const char *container; /* where `compress` puts it; NULL if users cannot ask for it */
+    unsigned streams;
+    bool exact;
+
+    /* The most that `elements` take in a stream. Exact for codecs whose offsets are planned. */
+    uint64_t (*stream_size)(const struct q_coding *coding, unsigned stream, uint64_t elements);
+    /* Each stream comes with room for its stream_size. */
+    bool (*encode)(const struct q_coding *coding, const struct q_values *values,
+                   struct q_stream *streams, struct q_scratch *scratch, struct q_error *err);
+    /* The streams are untrusted: fails with Q_CORRUPT rather than read or write out of bounds. */
+    bool (*decode)(const struct q_coding *coding, const struct q_stream *streams, size_t count,
+                   void *values, struct q_scratch *scratch, struct q_error *err);
+};
+
+extern const struct q_codec q_codec_lossless, q_codec_cast;
+
+/* Ignores letter case. On failure the message lists the codecs. */
+const struct q_codec *q_codec_named(const char *name, struct q_error *err);
+const struct q_codec *q_codec_with_id(uint64_t id);
+
+static inline unsigned q_coding_streams(const struct q_coding *coding) {
+    return coding->codec ? coding->codec->streams : 1;
+}
+
+static inline uint64_t q_coding_stream_size(const struct q_coding *coding, unsigned stream,
+                                            uint64_t elements) {
+    return coding->codec ? coding->codec->stream_size(coding, stream, elements)
+                         : q_dtype_bytes(coding->dtype, elements);
+}

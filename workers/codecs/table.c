@@ -1,0 +1,25 @@
+#include <strings.h>
+
+#include "common/numbers.h"
+#include "workers/codecs/codec.h"
+
+static const struct q_codec *const codecs[] = {&q_codec_lossless, &q_codec_cast};
+
+const struct q_codec *q_codec_named(const char *name, struct q_error *err) {
+    for (size_t i = 0; i < Q_COUNT(codecs); i++)
+        if (codecs[i]->container && strcasecmp(name, codecs[i]->name) == 0) return codecs[i];
+    struct q_buffer names = {0};
+    for (size_t i = 0; i < Q_COUNT(codecs); i++)
+        if (codecs[i]->container)
+            q_buffer_printf(&names, "%s%s", names.length ? ", " : "", codecs[i]->name);
+    q_error_set(err, Q_INVALID, "there is no codec \"%.200s\"; the codecs are: %s", name,
+                q_buffer_text(&names));
+    q_buffer_free(&names);
+    return NULL;
+}
+
+const struct q_codec *q_codec_with_id(uint64_t id) {
+    for (size_t i = 0; id && i < Q_COUNT(codecs); i++)
+        if (codecs[i]->id == id) return codecs[i];
+    return NULL;
+}

@@ -1,0 +1,88 @@
+#include "workers/jobs/chunk.h"
+
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/checksum.h"
+#include "common/numbers.h"
+
+size_t q_record_size(const struct q_record *record) {
+    if (record->is_damaged) return offsetof(struct q_record, damage) + strlen(record->damage) + 1;
+    return offsetof(struct q_record, measure.band_errors) +
+           record->measure.band_count * sizeof *record->measure.band_errors;
+}
+
+static bool load(const struct q_tensor *tensor, struct q_chunk chunk, enum q_room room,
+                 struct q_values *values, struct q_scratch *scratch, struct q_error *err) {
+    const enum q_dtype dtype = tensor->coding.dtype;
+    void *data = q_scratch_room(scratch, room, q_dtype_bytes(dtype, chunk.count), err);
+    *values =
+        (struct q_values){data, dtype, chunk.count, q_min(q_tensor_columns(tensor), chunk.count)};
+    return data && q_tensor_read(tensor, chunk.first, chunk.count, data, scratch, err);
+}
+
+/* What is measured afterwards is decoded from the very bytes that will be stored. */
+static bool encode_and_decode(const struct q_coding *coding, const struct q_values *source,
+                              struct q_values *decoded, struct q_stream *streams,
+                              struct q_buffer *held, struct q_scratch *scratch,
+                              struct q_error *err) {
+    const struct q_codec *codec = coding->codec;
+    size_t starts[Q_MAX_STREAMS + 1] = {0};
+    for (unsigned s = 0; s < codec->streams; s++)
+        starts[s + 1] = starts[s] + codec->stream_size(coding, s, source->count) + Q_KERNEL_SLACK;
+    uint8_t *bytes = q_buffer_room(held, starts[codec->streams], err);
+    const size_t size = q_dtype_bytes(coding->dtype, source->count);
+    void *room = q_scratch_room(scratch, Q_ROOM_CANDIDATE, size, err);
+    if (!bytes || !room) return false;
+    for (unsigned s = 0; s < codec->streams; s++)
+        streams[s].bytes = bytes + starts[s];
+    if (!codec->encode(coding, source, streams, scratch, err) ||
+        !codec->decode(coding, streams, source->count, room, scratch, err))
+        return false;
+    *decoded = *source;
+    if (codec->exact)
+        return memcmp(source->data, room, size) == 0 ||
+               q_fail(err, Q_INTERNAL,
+                      "a chunk did not decode to its source; test this machine's "
+                      "memory, and report this if it repeats");
+    decoded->data = room;
+    decoded->dtype = coding->dtype;
+    return true;
+}
+
+bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
+                     struct q_stream streams[Q_MAX_STREAMS], struct q_buffer *held,
+                     struct q_scratch *scratch, struct q_error *err) {
+    const struct q_item *item = chunk.item;
+    memset(record, 0, offsetof(struct q_record, measure.band_errors));
+    memset(streams, 0, Q_MAX_STREAMS * sizeof *streams);
+    if (!chunk.count) return true;
+
+    struct q_values a = {0}, b = {0};
+    if (item->reference && !load(item->reference, chunk, Q_ROOM_REFERENCE, &a, scratch, err))
+        return false;
+    if (item->candidate) {
+        if (!load(item->candidate, chunk, Q_ROOM_CANDIDATE, &b, scratch, err)) {
+            record->is_damaged = q_code_is_damage(err->code);
+            snprintf(record->damage, sizeof record->damage, "%.1000s", err->message);
+            return record->is_damaged;
+        }
+        if (!item->reference) a = b;
+    } else if (item->coding.codec) {
+        if (!encode_and_decode(&item->coding, &a, &b, streams, held, scratch, err)) return false;
+    } else {
+        b = a;
+    }
+    if (!item->coding.codec)
+        streams[0] = (struct q_stream){(uint8_t *)a.data, q_dtype_bytes(a.dtype, a.count)};
+
+    const struct q_tensor *subject = q_item_subject(item);
+    for (unsigned s = 0; s < Q_MAX_STREAMS; s++)
+        record->stored.length += (uint32_t)streams[s].length;
+    /* Blocks of a .qz have checksums, and so have the copied files beside it. */
+    if ((item->coding.codec && item->coding.codec->id) || subject->file->format == &q_format_bytes)
+        record->stored.checksum = q_checksum(streams[0].bytes, streams[0].length);
+    return !q_tensor_in_model(subject) || q_measure_chunk(q_tensor_geometry(subject), chunk.first,
+                                                          a, b, &record->measure, scratch, err);
+}

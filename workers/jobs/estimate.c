@@ -1,0 +1,111 @@
+/* --dry-run: the real plan, and real coding of a small sample spread over it. */
+#include "common/numbers.h"
+#include "workers/jobs/chunk.h"
+#include "workers/jobs/job.h"
+
+enum { SAMPLES = 64, DAEMON_BYTES = 12 << 20 };
+
+struct sizes {
+    uint64_t tensors, elements, tensor_bytes;
+    uint64_t planned;  /* output whose size is known */
+    uint64_t packed;   /* input that goes into .qz files */
+    uint64_t at_most;  /* what that takes if nothing shrinks */
+    uint64_t in_chunk; /* the largest chunk */
+};
+
+static struct sizes add_up(const struct q_plan *plan) {
+    struct sizes sizes = {0};
+    for (size_t i = 0; i < plan->output_count; i++)
+        sizes.planned += plan->outputs[i].head.length;
+    for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
+        const struct q_tensor *tensor = q_item_subject(item);
+        if (!tensor) continue;
+        const uint64_t bytes = q_tensor_bytes(tensor);
+        if (q_tensor_in_model(tensor)) {
+            sizes.tensors++;
+            sizes.elements += tensor->elements;
+            sizes.tensor_bytes += bytes;
+        }
+        sizes.in_chunk =
+            q_max(sizes.in_chunk, q_min(bytes, q_dtype_bytes(tensor->coding.dtype, item->step)));
+        uint64_t coded = 0;
+        for (unsigned s = 0; item->output != Q_NO_OUTPUT && s < q_coding_streams(&item->coding);
+             s++)
+            coded += q_coding_stream_size(&item->coding, s, tensor->elements);
+        if (q_item_is_packed(plan, item)) {
+            sizes.packed += bytes;
+            /* An index entry for the tensor, and one with the codec's overhead for each chunk. */
+            sizes.at_most += coded + 256 + 32 * q_divide_up(tensor->elements, item->step);
+        } else {
+            sizes.planned += coded;
+        }
+    }
+    return sizes;
+}
+
+/* The mean ratio of the chunks that lie at even steps through the packed bytes. */
+static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_scratch *scratch,
+                         double *ratio, struct q_error *err) {
+    struct q_buffer held = {0};
+    struct q_record record;
+    struct q_stream streams[Q_MAX_STREAMS];
+    const struct q_item *item = plan->items;
+    uint64_t passed = 0;
+    bool ok = true;
+    for (size_t sample = 0; ok && sample < SAMPLES; sample++) {
+        const uint64_t wanted = (uint64_t)(((double)sample + 0.5) / SAMPLES * (double)packed);
+        for (; !q_item_is_packed(plan, item) || passed + q_tensor_bytes(item->reference) <= wanted;
+             item++)
+            if (q_item_is_packed(plan, item)) passed += q_tensor_bytes(item->reference);
+        const enum q_dtype dtype = item->reference->coding.dtype;
+        const struct q_chunk chunk = q_plan_chunk(
+            plan, item->first_chunk + (wanted - passed) / q_dtype_bytes(dtype, item->step));
+        ok = q_chunk_process(chunk, &record, streams, &held, scratch, err);
+        *ratio += record.stored.length / (double)q_dtype_bytes(dtype, chunk.count) / SAMPLES;
+    }
+    q_buffer_free(&held);
+    return ok;
+}
+
+static uint64_t memory_for(const struct q_job *job, const struct q_plan *plan, uint64_t in_chunk) {
+    enum { CHUNKS_PER_WORKER = 8, PER_ITEM_WRITTEN = 64 };
+    const uint64_t chunks =
+        q_pool_ring_size(job->pool) + (uint64_t)q_pool_threads(job->pool) * CHUNKS_PER_WORKER;
+    return DAEMON_BYTES + q_model_memory(&plan->reference) + q_model_memory(&plan->candidate) +
+           plan->item_count * (sizeof(struct q_item) + PER_ITEM_WRITTEN) +
+           plan->chunk_count * 2 * sizeof(struct q_qz_block) + chunks * in_chunk;
+}
+
+static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer *writer,
+                  struct q_error *err) {
+    const struct sizes sizes = add_up(plan);
+    struct q_scratch scratch = {.kernels = q_pool_kernels(job->pool)};
+    double ratio = 0;
+    const bool ok = !sizes.packed || sample_ratio(plan, sizes.packed, &scratch, &ratio, err);
+    q_scratch_free(&scratch);
+    if (!ok) return false;
+
+    q_put_count(writer, "tensors", sizes.tensors);
+    q_put_count(writer, "elements", sizes.elements);
+    q_put_count(writer, "source_bytes", sizes.tensor_bytes);
+    if (job->request.destination) {
+        const char *directory = q_path_parent(&plan->arena, job->request.destination, err);
+        if (!directory) return false;
+        q_put_count(writer, "output_bytes",
+                    sizes.planned + (uint64_t)(ratio * (double)sizes.packed));
+        q_put_flag(writer, "output_is_estimate", sizes.packed > 0);
+        q_put_count(writer, "disk_bytes", sizes.planned + sizes.at_most);
+        q_put_count(writer, "disk_free_bytes", q_path_free_bytes(directory));
+    }
+    q_put_count(writer, "memory_bytes", memory_for(job, plan, sizes.in_chunk));
+    q_plan_describe(plan, writer);
+    return true;
+}
+
+bool q_job_estimate(const struct q_job *job, struct q_writer *writer, struct q_error *err) {
+    struct q_plan plan;
+    const bool ok = q_plan_begin(&plan, &job->request, err) && q_plan_complete(&plan, err) &&
+                    price(job, &plan, writer, err);
+    q_plan_close(&plan);
+    return ok;
+}

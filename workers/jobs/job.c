@@ -1,0 +1,227 @@
+/* Drives one job: plan, replay, the pass over the chunks, publish. Workers do the heavy part; this
+ * thread adds up their records and does the waiting, for syncs and for the store. */
+#include "workers/jobs/job.h"
+
+#include "common/numbers.h"
+#include "common/threads.h"
+#include "workers/jobs/destination.h"
+#include "workers/jobs/journal.h"
+#include "workers/jobs/outputs.h"
+#include "workers/jobs/tally.h"
+
+enum {
+    WINDOW = 2048, /* how far workers may run ahead of this thread, in chunks */
+    JOURNAL_BATCH_BYTES = 4 << 20
+};
+static const double TICK_SECONDS = 0.05;
+
+struct run {
+    struct q_job *job;
+    struct q_plan plan;
+    struct q_staging staging;
+    struct q_outputs outputs;
+    struct q_journal journal;
+    struct q_tally tally;
+    struct q_record *records; /* a ring of WINDOW */
+    uint64_t next;            /* the first chunk not yet tallied */
+    uint64_t resumed_bytes;
+    struct q_arena arena;
+};
+
+static bool work(void *context, uint64_t number, struct q_buffer *held, struct q_scratch *scratch,
+                 struct q_error *err) {
+    struct run *run = context;
+    const struct q_chunk chunk = q_plan_chunk(&run->plan, number);
+    struct q_stream streams[Q_MAX_STREAMS];
+    return q_chunk_process(chunk, &run->records[number % WINDOW], streams, held, scratch, err) &&
+           q_outputs_place(&run->outputs, chunk, streams, err);
+}
+
+static bool commit(void *context, uint64_t number, struct q_buffer *held, struct q_error *err) {
+    struct run *run = context;
+    return q_outputs_append(&run->outputs, q_plan_chunk(&run->plan, number), held->data,
+                            &run->records[number % WINDOW], err);
+}
+
+static bool take_record(struct run *run, const struct q_record *record, struct q_error *err) {
+    const struct q_chunk chunk = q_plan_chunk(&run->plan, run->next++);
+    if (!q_tally_add(&run->tally, chunk, record, err)) return false;
+    q_outputs_account(&run->outputs, chunk, record, run->tally.file_checksum);
+    run->job->bytes_done = run->tally.bytes_done;
+    return true;
+}
+
+static bool replay_record(void *context, struct q_record *record, struct q_error *err) {
+    struct run *run = context;
+    if (run->next == run->plan.chunk_count)
+        return q_fail(err, Q_INTERNAL, "the job's journal is longer than its plan; retry the job");
+    return (run->journal.sealed ||
+            q_outputs_append(&run->outputs, q_plan_chunk(&run->plan, run->next), NULL, record,
+                             err)) &&
+           take_record(run, record, err);
+}
+
+static bool start_over(struct run *run, struct q_error *err) {
+    return (!run->journal.outdated ||
+            q_plan_note(&run->plan, err,
+                        "a source or quantd itself changed while the job was stopped, so it "
+                        "started over")) &&
+           q_journal_reset(&run->journal, err) &&
+           (!run->staging.path || q_staging_discard(&run->staging, err)) &&
+           q_destination_vet(&run->plan, &run->job->host, err) &&
+           q_outputs_create(&run->outputs, err);
+}
+
+static bool resume_or_start(struct run *run, struct q_error *err) {
+    const struct q_job *job = run->job;
+    if (!q_journal_open(&run->journal, job->journal_path, q_plan_hash(&run->plan), err))
+        return false;
+    const bool published = run->journal.sealed && !q_path_exists(run->staging.path) &&
+                           q_path_exists(run->staging.destination);
+    const bool resumable = run->journal.end && (published || q_outputs_exist(&run->outputs));
+    if (!(resumable ? q_journal_replay(&run->journal, replay_record, run, err)
+                    : start_over(run, err)))
+        return false;
+    run->resumed_bytes = run->tally.bytes_done;
+    if (!run->journal.sealed) return q_outputs_hold(&run->outputs, err);
+    return run->next == run->plan.chunk_count ||
+           q_fail(err, Q_INTERNAL, "the job's journal is damaged; retry the job");
+}
+
+static bool checkpoint(struct run *run, struct q_error *err) {
+    return q_outputs_sync(&run->outputs, err) && q_journal_commit(&run->journal, err);
+}
+
+static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
+    const struct q_job *job = run->job;
+    double due = q_seconds_now() + job->checkpoint_seconds;
+    while (run->next < run->plan.chunk_count && job->stop == Q_KEEP_GOING) {
+        uint64_t committed;
+        if (!q_pass_advance(pass, run->next + WINDOW, run->next + WINDOW / 4,
+                            q_seconds_now() + TICK_SECONDS, &committed, err))
+            return false;
+        while (run->next < committed) {
+            const struct q_record *record = &run->records[run->next % WINDOW];
+            q_journal_add(&run->journal, record);
+            if (!take_record(run, record, err)) return false;
+        }
+        if (!q_tally_flush(&run->tally, err)) return false;
+        if (q_seconds_now() < due && run->journal.batch.length < JOURNAL_BATCH_BYTES) continue;
+        if (!checkpoint(run, err)) return false;
+        due = q_seconds_now() + job->checkpoint_seconds;
+    }
+    return true;
+}
+
+static bool run_pass(struct run *run, struct q_error *err) {
+    const struct q_job *job = run->job;
+    const struct q_pass_plan plan = {run->next, run->plan.chunk_count, job->priority, run, work,
+                                     commit};
+    run->records = q_arena_alloc(&run->arena, q_min(WINDOW, plan.end), sizeof *run->records, err);
+    struct q_pass *pass = run->records ? q_pass_begin(job->pool, &plan, err) : NULL;
+    if (!pass) return false;
+    const bool ok = drive(run, pass, err);
+    q_pass_end(pass);
+    if (!ok || run->next == plan.end) return ok && q_tally_flush(&run->tally, err);
+    return (job->stop == Q_STOP_AND_DROP || checkpoint(run, err)) &&
+           q_fail(err, Q_STOPPED, "stopped");
+}
+
+/* A candidate that was cut while it was read has failed already, which says more. */
+static bool check_sources(const struct run *run, struct q_error *err) {
+    return q_model_check_unchanged(&run->plan.reference, err) &&
+           (q_tally_verdict(&run->tally) == Q_FAIL ||
+            q_model_check_unchanged(&run->plan.candidate, err));
+}
+
+static bool publish(struct run *run, struct q_outcome *outcome, struct q_error *err) {
+    const struct q_job *job = run->job;
+    if (!run->journal.sealed &&
+        !(q_outputs_seal(&run->outputs, err) && q_journal_seal(&run->journal, err)))
+        return false;
+    if (q_path_exists(run->staging.path)) {
+        if (job->stop == Q_STOP_AND_DROP) return q_fail(err, Q_STOPPED, "stopped");
+        if (!q_destination_vet(&run->plan, &job->host, err)) return false;
+    }
+    if (!q_staging_publish(&run->staging, job->request.force, err)) return false;
+    if (run->plan.to_directory) outcome->published = q_path_identity(run->staging.destination);
+    return true;
+}
+
+static bool summarise(const struct run *run, bool published, double seconds,
+                      struct q_outcome *outcome, struct q_error *err) {
+    const struct q_plan *plan = &run->plan;
+    struct q_model output = {0};
+    struct q_error ignored;
+    struct q_writer writer;
+    q_writer_open(&writer);
+    q_put_object(&writer, NULL);
+    q_tally_write(&run->tally, &writer);
+    if (published && q_model_list(&output, run->staging.destination, true, &ignored))
+        q_put_count(&writer, "output_bytes", q_model_disk_bytes(&output));
+    q_model_close(&output);
+    q_put_count(&writer, "processed_bytes", plan->bytes - run->resumed_bytes);
+    q_put_count(&writer, "resumed_bytes", run->resumed_bytes);
+    q_put_real(&writer, "seconds", seconds);
+    q_plan_describe(plan, &writer);
+    q_put_end(&writer);
+    outcome->summary = q_writer_finish(&writer);
+    return q_buffer_ok(&outcome->summary, err);
+}
+
+static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_error *err) {
+    struct q_job *job = run->job;
+    const char *destination = job->request.destination;
+    const double start = q_seconds_now();
+    if (!q_plan_begin(&run->plan, &job->request, err) || !q_plan_complete(&run->plan, err))
+        return false;
+    job->bytes_total = run->plan.bytes;
+    if ((destination &&
+         !q_staging_name(&run->staging, &run->arena, destination, job->token, err)) ||
+        !q_outputs_name(&run->outputs, &run->plan, run->staging.path, err) ||
+        !q_tally_begin(&run->tally, &run->plan, &job->host, err) || !resume_or_start(run, err) ||
+        !run_pass(run, err) || !check_sources(run, err))
+        return false;
+    outcome->verdict = q_tally_verdict(&run->tally);
+    const bool publishing = destination && outcome->verdict != Q_FAIL;
+    return (!publishing || publish(run, outcome, err)) &&
+           summarise(run, publishing, q_seconds_now() - start, outcome, err);
+}
+
+bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err) {
+    struct run run = {.job = job};
+    *outcome = (struct q_outcome){0};
+    const bool ok = run_to_verdict(&run, outcome, err);
+    /* The user knows the output by its own name, not the temporary one. */
+    if (!ok && run.staging.path) q_error_rename(err, run.staging.path, run.staging.destination);
+    q_tally_free(&run.tally);
+    q_journal_close(&run.journal);
+    q_outputs_close(&run.outputs);
+    q_plan_close(&run.plan);
+    q_arena_free(&run.arena);
+    return ok;
+}
+
+bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err) {
+    struct q_request *request = &job->request;
+    if (request->destination) {
+        request->destination = q_destination_resolve(arena, request->destination, err);
+        if (!request->destination) return false;
+    }
+    struct q_plan plan;
+    const bool ok = q_plan_begin(&plan, request, err) && q_destination_vet(&plan, &job->host, err);
+    q_plan_close(&plan);
+    return ok;
+}
+
+bool q_job_discard(const struct q_job *job, struct q_error *err) {
+    const char *destination = job->request.destination;
+    struct q_arena arena = {0};
+    struct q_staging staging;
+    const bool ok =
+        q_path_remove(job->journal_path, err) &&
+        (!destination || (q_staging_name(&staging, &arena, destination, job->token, err) &&
+                          q_staging_discard(&staging, err)));
+    q_arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,56 @@
+/* Jobs as the daemon sees them. Every call here blocks, and runs on a thread that may. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/json_write.h"
+#include "common/path.h"
+#include "workers/jobs/result.h"
+#include "workers/pool/pool.h"
+
+/* What a job needs from whoever runs it. */
+struct q_job_host {
+    void *context;
+    /* Every run gives all its results in order, a resumed one too. */
+    bool (*record)(void *context, const struct q_result *results, size_t count,
+                   struct q_error *err);
+    /* Whether a job published the directory with this q_path_identity. */
+    bool (*wrote)(void *context, const char *identity);
+};
+
+enum q_stop {
+    Q_KEEP_GOING,
+    Q_STOP_AND_KEEP, /* a later run goes on from here */
+    Q_STOP_AND_DROP
+};
+
+struct q_job {
+    struct q_request request;
+    const char *token; /* unique to the job, and the same in every run */
+    const char *journal_path;
+    int priority;
+    double checkpoint_seconds;
+    struct q_pool *pool;
+    struct q_job_host host;
+
+    /* Shared with other threads while it runs. */
+    _Atomic enum q_stop stop;
+    _Atomic uint64_t bytes_done, bytes_total;
+};
+
+struct q_outcome {
+    enum q_verdict verdict;
+    struct q_buffer summary;     /* JSON */
+    struct q_identity published; /* of the output, if it is a directory; else empty */
+};
+
+/* The quick refusals, at submit. Makes the request's destination its one true name, in `arena`. */
+bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err);
+
+/* Runs to a verdict, going on from the journal if there is one. Fails with Q_STOPPED if told to
+ * stop. Whatever happens, the journal and any unpublished output stay until q_job_discard. */
+bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err);
+bool q_job_discard(const struct q_job *job, struct q_error *err);
+
+/* Prices the job without writing anything, as members of a JSON object. */
+bool q_job_estimate(const struct q_job *job, struct q_writer *writer, struct q_error *err);

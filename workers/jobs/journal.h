@@ -1,0 +1,32 @@
+/* A job's journal: the plan's hash, then its chunks' records in checksummed batches. A batch is
+ * added only after the bytes that it speaks of are synced, so whatever replays is on disk. */
+#pragma once
+
+#include "workers/jobs/chunk.h"
+
+struct q_journal {
+    struct q_file file;
+    uint64_t plan_hash;
+    uint64_t end;  /* of the last whole batch; 0 while there is no file */
+    bool sealed;   /* the output is complete, and may have been published */
+    bool outdated; /* a journal was there, but for another plan */
+    struct q_buffer batch;
+};
+
+/* Afterwards `end` is 0 unless a journal for this plan was found. */
+bool q_journal_open(struct q_journal *journal, const char *path, uint64_t plan_hash,
+                    struct q_error *err);
+/* Removes what was found, to start over. */
+bool q_journal_reset(struct q_journal *journal, struct q_error *err);
+
+/* Visits the records up to the first batch that is torn. */
+typedef bool q_record_visitor(void *context, struct q_record *record, struct q_error *err);
+bool q_journal_replay(struct q_journal *journal, q_record_visitor *visit, void *context,
+                      struct q_error *err);
+
+/* Kept in memory until q_journal_commit. */
+void q_journal_add(struct q_journal *journal, const struct q_record *record);
+bool q_journal_commit(struct q_journal *journal, struct q_error *err);
+/* Commits, then marks the journal as sealed. */
+bool q_journal_seal(struct q_journal *journal, struct q_error *err);
+void q_journal_close(struct q_journal *journal);

@@ -1,0 +1,54 @@
+/* Measuring how a candidate differs from its reference: chunk by chunk in any order, then added up
+ * in order. A chunk may begin and end in the middle of a row. */
+#pragma once
+
+#include "workers/codecs/codec.h"
+
+/* The rows are grouped into this many equal bands, or one band each if there are fewer. */
+enum { Q_BANDS = 64 };
+
+struct q_geometry {
+    uint64_t rows, columns;
+};
+
+struct q_worst_row {
+    uint64_t row;
+    double relative_mse;
+};
+
+/* Places where either side is NaN or infinite are counted and otherwise left out. */
+struct q_findings {
+    struct q_sums sums;
+    uint64_t compared;
+    uint64_t non_finite; /* in the candidate */
+    uint64_t mismatched; /* non-finite on one side only, or of different kinds */
+    struct q_worst_row worst;
+};
+
+struct q_chunk_measure {
+    struct q_findings findings;
+    struct q_row_sums head, tail; /* of rows that began before the chunk, or end after it */
+    uint32_t first_band, band_count;
+    double band_errors[Q_BANDS]; /* last, so that the unused ones need not be stored */
+};
+
+struct q_tensor_measure {
+    struct q_findings findings;
+    struct q_row_sums open_row;
+    double band_errors[Q_BANDS];
+};
+
+/* `a` and `b` hold the same elements, from `first` on, and may be the same memory. Both need
+ * Q_KERNEL_SLACK. Uses the rooms of codecs. */
+bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values a,
+                     struct q_values b, struct q_chunk_measure *measure, struct q_scratch *scratch,
+                     struct q_error *err);
+
+void q_measure_begin(struct q_tensor_measure *total);
+void q_measure_add(struct q_tensor_measure *total, struct q_geometry geometry, uint64_t first,
+                   size_t count, const struct q_chunk_measure *chunk);
+
+/* Fills in each band's mean squared error over the reference's mean square, and returns how many
+ * bands there are: none if there is no error. */
+size_t q_measure_profile(const struct q_tensor_measure *total, struct q_geometry geometry,
+                         float profile[Q_BANDS]);

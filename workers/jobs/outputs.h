@@ -1,0 +1,39 @@
+/* The files that a plan writes, under their temporary name. */
+#pragma once
+
+#include "workers/jobs/chunk.h"
+
+struct q_outputs {
+    const struct q_plan *plan;
+    const char *root;
+    struct q_output {
+        struct q_file file;
+        uint64_t size, checksum;
+        bool unsynced;
+    } * files;                 /* as in the plan */
+    struct q_qz_writer packer; /* for the packed file that is being added to */
+    struct q_arena arena;
+};
+
+/* Touches nothing on disk. Close them even if this fails. */
+bool q_outputs_name(struct q_outputs *outputs, const struct q_plan *plan, const char *root,
+                    struct q_error *err);
+bool q_outputs_exist(const struct q_outputs *outputs);
+bool q_outputs_create(struct q_outputs *outputs, struct q_error *err);
+bool q_outputs_hold(struct q_outputs *outputs, struct q_error *err);
+void q_outputs_close(struct q_outputs *outputs);
+
+/* Any thread: writes a chunk whose offsets are planned, and passes over any other. */
+bool q_outputs_place(const struct q_outputs *outputs, struct q_chunk chunk,
+                     const struct q_stream *streams, struct q_error *err);
+/* In chunk order: adds a chunk to a packed file, and passes over any other. With NULL for the
+ * bytes, only brings the writer's state up to what is on disk. */
+bool q_outputs_append(struct q_outputs *outputs, struct q_chunk chunk, const void *bytes,
+                      struct q_record *record, struct q_error *err);
+
+/* The rest is for the job's own thread. `file_checksum` is the tally's. */
+void q_outputs_account(struct q_outputs *outputs, struct q_chunk chunk,
+                       const struct q_record *record, uint64_t file_checksum);
+bool q_outputs_sync(struct q_outputs *outputs, struct q_error *err);
+/* Adds the manifest and syncs everything. */
+bool q_outputs_seal(struct q_outputs *outputs, struct q_error *err);

@@ -1,0 +1,110 @@
+/* A plan says which tensor is read, how it is coded, what it is compared with and where it goes.
+ * It follows from the request and the models' headers alone, so it can be made again at any time.
+ */
+#pragma once
+
+#include "workers/formats/model.h"
+#include "workers/jobs/measure.h"
+#include "workers/jobs/request.h"
+
+/* What is known of an item before any data is read. */
+enum q_foregone {
+    Q_TO_BE_MEASURED,
+    Q_KNOWN_EXTRA, /* still read, for its checksums */
+    Q_KNOWN_MISSING,
+    Q_KNOWN_MISSHAPEN,
+    Q_KNOWN_DAMAGED
+};
+
+enum { Q_NO_OUTPUT = -1 };
+
+/* The reference is coded and written, or compared with the candidate. Either may be absent. */
+struct q_item {
+    const struct q_tensor *reference, *candidate;
+    const struct q_model_file *damaged; /* the file that is to blame, if any */
+    struct q_coding coding;
+    int32_t output;
+    uint32_t step;                   /* elements per chunk */
+    uint64_t offsets[Q_MAX_STREAMS]; /* planned; unused if the output is packed */
+    uint64_t first_chunk;
+    enum q_foregone foregone;
+};
+
+struct q_planned_output {
+    const char *name; /* in the destination; empty if it is the destination */
+    mode_t mode;
+    bool is_directory;
+    bool packed; /* a .qz: chunks take the next free offset, and it ends with its last item */
+    struct q_buffer head; /* the file's first bytes, known in advance */
+};
+
+enum { Q_MAX_NOTES = 20 };
+
+struct q_plan {
+    const struct q_request *request;
+    struct q_model reference, candidate;
+
+    struct q_item *items;
+    size_t item_count, item_capacity;
+    struct q_planned_output *outputs;
+    size_t output_count, output_capacity;
+    bool to_directory, with_manifest;
+
+    uint64_t chunk_count, bytes;    /* to read, counting one side */
+    const char *notes[Q_MAX_NOTES]; /* things the user should know that are no tensor's fault */
+    size_t note_count;              /* may pass Q_MAX_NOTES */
+    struct q_arena arena;
+};
+
+/* Lists the models' files and refuses what it can by that. Close the plan even if this fails. */
+bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q_error *err);
+bool q_plan_complete(struct q_plan *plan, struct q_error *err);
+void q_plan_close(struct q_plan *plan);
+
+/* Changes with the build, the options and every source file's stamp. */
+uint64_t q_plan_hash(const struct q_plan *plan);
+
+/* The members "input_bytes" and "notes". */
+void q_plan_describe(const struct q_plan *plan, struct q_writer *writer);
+
+struct q_chunk {
+    const struct q_item *item;
+    uint64_t first;
+    size_t count;
+    bool last; /* of its item */
+};
+
+/* Every item has a chunk, if only an empty one. */
+struct q_chunk q_plan_chunk(const struct q_plan *plan, uint64_t number);
+
+/* NULL for an item about a whole file. */
+static inline const struct q_tensor *q_item_subject(const struct q_item *item) {
+    return item->reference ? item->reference : item->candidate;
+}
+
+static inline bool q_item_has_data(const struct q_item *item) {
+    return item->foregone == Q_TO_BE_MEASURED || item->foregone == Q_KNOWN_EXTRA;
+}
+
+static inline bool q_item_is_packed(const struct q_plan *plan, const struct q_item *item) {
+    return item->output != Q_NO_OUTPUT && plan->outputs[item->output].packed;
+}
+
+struct q_geometry q_tensor_geometry(const struct q_tensor *tensor);
+
+/* For the job kinds, which fill the plan. */
+
+/* The item that compares the two, or says why they cannot be compared. */
+struct q_item q_comparison(const struct q_tensor *reference, const struct q_tensor *candidate);
+bool q_plan_add(struct q_plan *plan, struct q_item item, struct q_error *err);
+/* The output of the items added after it. `origin` gives it its mode. */
+bool q_plan_add_output(struct q_plan *plan, const char *name, const struct q_model_file *origin,
+                       struct q_error *err);
+/* Adds a file, or directory, that holds just what `file` holds uncompressed. */
+bool q_plan_add_copy(struct q_plan *plan, const char *name, const struct q_model_file *file,
+                     struct q_error *err);
+Q_PRINTF(3) bool q_plan_note(struct q_plan *plan, struct q_error *err, const char *format, ...);
+
+static inline struct q_planned_output *q_plan_last_output(const struct q_plan *plan) {
+    return &plan->outputs[plan->output_count - 1];
+}

@@ -1,0 +1,104 @@
+#include "workers/jobs/request.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/numbers.h"
+
+static const struct q_job_kind *const kinds[] = {&q_job_compress, &q_job_decompress, &q_job_verify,
+                                                 &q_job_check};
+
+/* The gates come first, in the order of enum q_gate. */
+static const struct q_field shared_options[] = {
+    {"min_cosine", Q_FIELD_REAL},    {"max_mse", Q_FIELD_REAL}, {"max_relative_mse", Q_FIELD_REAL},
+    {"max_abs_error", Q_FIELD_REAL}, {"device", Q_FIELD_TEXT},  {"force", Q_FIELD_FLAG},
+    {"strict", Q_FIELD_FLAG},
+};
+
+static bool check_options(const struct q_job_kind *kind, const struct q_json *options,
+                          struct q_error *err) {
+    struct q_field fields[32] = {0};
+    memcpy(fields, shared_options, sizeof shared_options);
+    for (size_t i = 0; kind->options && kind->options[i].name; i++)
+        fields[Q_COUNT(shared_options) + i] = kind->options[i];
+    return q_json_check(options, fields, err) || q_fail_in(err, "options of %s", kind->name);
+}
+
+static bool parse_gates(struct q_request *request, const struct q_json *options,
+                        struct q_error *err) {
+    for (enum q_gate gate = 0; gate < Q_GATES; gate++) {
+        const char *name = shared_options[gate].name;
+        const double limit = request->gates[gate] = q_json_real(options, name, NAN);
+        if (gate == Q_MIN_COSINE ? fabs(limit) > 1 : limit < 0)
+            return q_fail(err, Q_INVALID, "%s is %g, but must be %s", name, limit,
+                          gate == Q_MIN_COSINE ? "from -1 to 1" : "0 or more");
+    }
+    return true;
+}
+
+static bool check_device(const char *device, struct q_error *err) {
+    if (strcasecmp(device, "auto") == 0 || strcasecmp(device, "cpu") == 0) return true;
+    if (strcasecmp(device, "gpu") == 0)
+        return q_fail(err, Q_NO_DEVICE, "this quantd has no GPU workers; use --device auto or cpu");
+    return q_fail(err, Q_INVALID, "there is no device \"%.200s\"; use auto, cpu or gpu", device);
+}
+
+static bool parse_dtype(struct q_request *request, const char *name, struct q_error *err) {
+    enum q_float unused;
+    request->has_dtype = name != NULL;
+    return !name ||
+           (q_dtype_named(name, &request->dtype) && q_dtype_as_float(request->dtype, &unused)) ||
+           q_fail(err, Q_INVALID, "cannot write dtype \"%.200s\"; use f32, f16 or bf16", name);
+}
+
+static bool check_path(const char *path, struct q_error *err) {
+    if (strlen(path) >= PATH_MAX) return q_fail(err, Q_LIMIT, "%.200s...: path too long", path);
+    return *path == '/' || q_fail(err, Q_INVALID, "\"%s\" must be an absolute path", path);
+}
+
+bool q_request_parse(struct q_request *request, const char *kind_name, const char *source,
+                     const char *second, const struct q_json *options, struct q_error *err) {
+    const struct q_job_kind *kind = NULL;
+    for (size_t i = 0; i < Q_COUNT(kinds); i++)
+        if (strcmp(kind_name, kinds[i]->name) == 0) kind = kinds[i];
+    if (!kind)
+        return q_fail(err, Q_INVALID,
+                      "there is no job kind \"%.200s\"; use compress, decompress, verify or check",
+                      kind_name);
+    if (kind->has_reference != (second != NULL))
+        return q_fail(err, Q_INVALID, "%s takes %s", kind->name,
+                      second         ? "one model only"
+                      : kind->writes ? "a source and a destination"
+                                     : "a source and a candidate");
+    *request = (struct q_request){
+        .kind = kind,
+        .reference = kind->has_reference ? source : NULL,
+        .candidate = !kind->has_candidate ? NULL : (second ? second : source),
+        .destination = kind->writes ? second : NULL,
+        .only = q_json_first(q_json_get(options, "only")),
+        .force = q_json_flag(options, "force"),
+        .strict = q_json_flag(options, "strict"),
+        .partial = q_json_flag(options, "partial"),
+    };
+    if (!check_path(source, err) || (second && !check_path(second, err)) ||
+        !check_options(kind, options, err) || !parse_gates(request, options, err) ||
+        !check_device(q_json_text(options, "device", "auto"), err) ||
+        !parse_dtype(request, q_json_text(options, "dtype", NULL), err))
+        return false;
+    if (kind != &q_job_compress) return true;
+    request->codec = q_codec_named(q_json_text(options, "codec", q_codec_lossless.name), err);
+    return request->codec != NULL;
+}
+
+bool q_glob_matches(const char *pattern, const char *name) {
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+bool q_request_selects(const struct q_request *request, const char *tensor) {
+    for (const struct q_json *pattern = request->only; pattern; pattern = pattern->next)
+        if (q_glob_matches(pattern->text, tensor)) return true;
+    return !request->only;
+}

@@ -1,0 +1,41 @@
+/* What a user asked for, checked. Its strings are borrowed from the JSON it was read from. */
+#pragma once
+
+#include "common/json_tree.h"
+#include "workers/codecs/codec.h"
+
+struct q_plan;
+
+struct q_job_kind {
+    const char *name;
+    /* Damage in a reference stops the job. Damage in a candidate is what the job is there to find.
+     */
+    bool has_reference, has_candidate, writes;
+    const struct q_field *options; /* beyond those that every kind takes */
+    /* Optional. Refuses what can be refused from the list of files alone. */
+    bool (*vet)(const struct q_plan *plan, struct q_error *err);
+    bool (*plan)(struct q_plan *plan, struct q_error *err);
+};
+
+extern const struct q_job_kind q_job_compress, q_job_decompress, q_job_verify, q_job_check;
+
+enum q_gate { Q_MIN_COSINE, Q_MAX_MSE, Q_MAX_RELATIVE_MSE, Q_MAX_ABS_ERROR, Q_GATES };
+
+struct q_request {
+    const struct q_job_kind *kind;
+    const char *reference, *candidate, *destination; /* absolute, or NULL if the kind has none */
+    const struct q_codec *codec;
+    bool has_dtype;
+    enum q_dtype dtype;
+    const struct q_json *only;
+    bool force, strict, partial;
+    double gates[Q_GATES]; /* NaN where none is set */
+};
+
+/* `second` is the destination, or for verify the candidate. */
+bool q_request_parse(struct q_request *request, const char *kind, const char *source,
+                     const char *second, const struct q_json *options, struct q_error *err);
+
+/* Whether `name` is the pattern itself, or matches it as a shell glob. */
+bool q_glob_matches(const char *pattern, const char *name);
+bool q_request_selects(const struct q_request *request, const char *tensor);

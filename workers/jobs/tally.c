@@ -1,0 +1,113 @@
+#include "workers/jobs/tally.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "workers/formats/manifest.h"
+
+enum { RESULTS_PER_BATCH = 512 };
+
+bool q_tally_begin(struct q_tally *tally, const struct q_plan *plan, const struct q_job_host *host,
+                   struct q_error *err) {
+    *tally = (struct q_tally){.plan = plan, .host = host};
+    tally->pending = q_alloc(RESULTS_PER_BATCH, sizeof *tally->pending, err);
+    return tally->pending != NULL;
+}
+
+bool q_tally_flush(struct q_tally *tally, struct q_error *err) {
+    const size_t count = tally->pending_count;
+    tally->pending_count = 0;
+    return !count || tally->host->record(tally->host->context, tally->pending, count, err);
+}
+
+static bool add_result(struct q_tally *tally, const struct q_item *item, struct q_error *err) {
+    struct q_result *result = &tally->pending[tally->pending_count++];
+    q_result_of(result, item, &tally->total, tally->plan->request);
+    tally->tensors += result->tensor != NULL;
+    tally->verdicts[result->verdict]++;
+    if (!isnan(result->metrics.stored_bytes)) {
+        tally->elements += result->metrics.elements;
+        tally->source_bytes += result->metrics.source_bytes;
+        tally->stored_bytes += result->metrics.stored_bytes;
+    }
+    if (result->diagnosis) {
+        struct q_diagnosis_count *entry = tally->diagnoses;
+        while (entry->diagnosis && strcmp(entry->diagnosis, result->diagnosis) != 0)
+            entry++;
+        *entry = (struct q_diagnosis_count){result->diagnosis, entry->count + 1};
+    }
+    return tally->pending_count < RESULTS_PER_BATCH || q_tally_flush(tally, err);
+}
+
+static void note_damage(struct q_item_total *total, const char *damage) {
+    if (!*total->damage) snprintf(total->damage, sizeof total->damage, "%.1023s", damage);
+}
+
+void q_item_total_begin(struct q_item_total *total) {
+    q_measure_begin(&total->measure);
+    total->stored_bytes = 0;
+    *total->damage = '\0';
+}
+
+void q_item_total_add(struct q_item_total *total, struct q_chunk chunk,
+                      const struct q_record *record) {
+    const struct q_tensor *subject = q_item_subject(chunk.item);
+    if (!record->stored.repeat) total->stored_bytes += record->stored.length;
+    if (record->is_damaged)
+        note_damage(total, record->damage);
+    else if (chunk.count && q_tensor_in_model(subject))
+        q_measure_add(&total->measure, q_tensor_geometry(subject), chunk.first, chunk.count,
+                      &record->measure);
+}
+
+static bool follow_copied_file(struct q_tally *tally, struct q_chunk chunk,
+                               const struct q_record *record, struct q_error *err) {
+    if (chunk.count)
+        tally->file_checksum = q_manifest_chain(tally->file_checksum, record->stored.checksum);
+    if (!chunk.last ||
+        q_manifest_check(q_item_subject(chunk.item)->file, tally->file_checksum, err))
+        return true;
+    note_damage(&tally->total, err->message);
+    return !chunk.item->reference;
+}
+
+bool q_tally_add(struct q_tally *tally, struct q_chunk chunk, const struct q_record *record,
+                 struct q_error *err) {
+    struct q_item_total *total = &tally->total;
+    const struct q_tensor *subject = q_item_subject(chunk.item);
+    if (chunk.first == 0) {
+        q_item_total_begin(total);
+        tally->file_checksum = 0;
+    }
+    if (!subject) return add_result(tally, chunk.item, err);
+
+    tally->bytes_done += q_dtype_bytes(subject->coding.dtype, chunk.count);
+    q_item_total_add(total, chunk, record);
+    if (subject->file->format == &q_format_bytes && !follow_copied_file(tally, chunk, record, err))
+        return false;
+    const bool reported = q_tensor_in_model(subject) || *total->damage;
+    return !chunk.last || !reported || add_result(tally, chunk.item, err);
+}
+
+enum q_verdict q_tally_verdict(const struct q_tally *tally) {
+    return tally->verdicts[Q_FAIL] ? Q_FAIL : tally->verdicts[Q_WARN] ? Q_WARN : Q_PASS;
+}
+
+void q_tally_write(const struct q_tally *tally, struct q_writer *writer) {
+    q_put_count(writer, "tensors", tally->tensors);
+    q_put_count(writer, "passed", tally->verdicts[Q_PASS]);
+    q_put_count(writer, "warned", tally->verdicts[Q_WARN]);
+    q_put_count(writer, "failed", tally->verdicts[Q_FAIL]);
+    q_put_object(writer, "diagnoses");
+    for (const struct q_diagnosis_count *entry = tally->diagnoses; entry->diagnosis; entry++)
+        q_put_count(writer, entry->diagnosis, entry->count);
+    q_put_end(writer);
+    q_put_count(writer, "source_bytes", (uint64_t)tally->source_bytes);
+    q_put_count(writer, "stored_bytes", (uint64_t)tally->stored_bytes);
+    q_put_real(writer, "bits_per_weight", 8 * tally->stored_bytes / tally->elements);
+}
+
+void q_tally_free(struct q_tally *tally) {
+    q_free(tally->pending);
+}

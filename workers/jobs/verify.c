@@ -1,0 +1,118 @@
+/* verify and check. Both read all that has a checksum, so damage outside tensors is found too. */
+#include <string.h>
+
+#include "workers/formats/shard_index.h"
+#include "workers/jobs/pairing.h"
+#include "workers/jobs/plan.h"
+
+static bool has_checksum(const struct q_model_file *file) {
+    return file->in_manifest || file->format->has_checksums;
+}
+
+/* The unreadable file that would have held a missing tensor, as far as can be told. */
+static const struct q_model_file *file_to_blame(const struct q_model *candidate,
+                                                const struct q_model_file *reference_file) {
+    const struct q_model_file *best = NULL;
+    for (size_t i = 0; i < candidate->file_count; i++) {
+        const struct q_model_file *file = &candidate->files[i];
+        if (file->role != Q_ROLE_WEIGHTS || !file->fault || file->tensor_count) continue;
+        if (strcmp(file->plain_name, reference_file->plain_name) == 0) return file;
+        if (!best || (q_same_directory(file, reference_file) && !q_same_directory(best, file)))
+            best = file;
+    }
+    return best;
+}
+
+static struct q_item comparison(const struct q_tensor *reference, const struct q_tensor *candidate,
+                                const struct q_model_file *damaged) {
+    if (candidate) return q_comparison(reference, candidate);
+    const bool unreadable = damaged && damaged->fault_code != Q_MISSING_FILE;
+    return (struct q_item){.reference = reference,
+                           .damaged = damaged,
+                           .foregone = unreadable ? Q_KNOWN_DAMAGED : Q_KNOWN_MISSING};
+}
+
+/* Sets `blamed` for each of the candidate's files whose fault a tensor's result will give. */
+static bool add_reference(struct q_plan *plan, const struct q_pairing *pairing, bool *blamed,
+                          struct q_error *err) {
+    const struct q_model *model = &plan->reference;
+    for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
+         file++) {
+        const struct q_model_file *damaged =
+            file->role == Q_ROLE_WEIGHTS ? file_to_blame(&plan->candidate, file) : NULL;
+        for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
+             t++) {
+            struct q_item item = {.reference = t};
+            if (q_tensor_in_model(t)) {
+                if (!q_request_selects(plan->request, t->name)) continue;
+                item = comparison(t, q_partner(model, pairing->of_reference, t), damaged);
+            } else if (plan->request->only || !has_checksum(file)) {
+                continue;
+            }
+            if (item.damaged) blamed[damaged - plan->candidate.files] = true;
+            if (!q_plan_add(plan, item, err)) return false;
+        }
+    }
+    return true;
+}
+
+/* A result for the file as a whole, unless its tensors' results say it all. */
+static bool add_fault(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
+    const bool cut_within_tensors = file->fault_code == Q_TRUNCATED && file->tensor_count;
+    const struct q_item item = {.damaged = file,
+                                .foregone = file->fault_code == Q_MISSING_FILE ? Q_KNOWN_MISSING
+                                                                               : Q_KNOWN_DAMAGED};
+    return cut_within_tensors || q_plan_add(plan, item, err);
+}
+
+static bool add_unpaired(struct q_plan *plan, const struct q_model_file *file,
+                         const struct q_pairing *pairing, struct q_error *err) {
+    for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
+        const bool in_model = q_tensor_in_model(t);
+        const bool wanted = in_model ? q_request_selects(plan->request, t->name) &&
+                                           !q_partner(&plan->candidate, pairing->of_candidate, t)
+                                     : !plan->request->only && has_checksum(file);
+        const struct q_item item = {.candidate = t,
+                                    .foregone = in_model ? Q_KNOWN_EXTRA : Q_TO_BE_MEASURED};
+        if (wanted && !q_plan_add(plan, item, err)) return false;
+    }
+    return true;
+}
+
+static bool plan_verify(struct q_plan *plan, struct q_error *err) {
+    const struct q_model *candidate = &plan->candidate;
+    struct q_pairing pairing;
+    bool *blamed = q_arena_alloc(&plan->arena, candidate->file_count, sizeof *blamed, err);
+    bool ok = blamed && q_pair_models(&plan->reference, candidate, &pairing, &plan->arena, err) &&
+              add_reference(plan, &pairing, blamed, err);
+    for (size_t i = 0; ok && i < candidate->file_count; i++) {
+        const struct q_model_file *file = &candidate->files[i];
+        const bool unreported = file->fault && !blamed[i] && !plan->request->only;
+        ok = (!unreported || add_fault(plan, file, err)) && add_unpaired(plan, file, &pairing, err);
+    }
+    return ok;
+}
+
+static bool plan_check(struct q_plan *plan, struct q_error *err) {
+    const struct q_model *model = &plan->candidate;
+    if (!q_shard_indexes_check(&plan->candidate, err)) return false;
+    for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
+         file++) {
+        if ((file->fault || file->flaw) && !add_fault(plan, file, err)) return false;
+        for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
+            if ((q_tensor_in_model(t) || has_checksum(file)) &&
+                !q_plan_add(plan, (struct q_item){.candidate = t}, err))
+                return false;
+    }
+    return true;
+}
+
+const struct q_job_kind q_job_verify = {
+    .name = "verify",
+    .has_reference = true,
+    .has_candidate = true,
+    .options = (const struct q_field[]){{"only", Q_FIELD_TEXTS}, {"partial", Q_FIELD_FLAG}, {0}},
+    .plan = plan_verify,
+};
+
+const struct q_job_kind q_job_check = {.name = "check", .has_candidate = true, .plan = plan_check};

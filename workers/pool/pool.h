@@ -1,0 +1,40 @@
+/* The worker threads. They take chunks from the most urgent pass, and equally urgent passes take
+ * turns, so no job waits for more than the chunks already in hand. */
+#pragma once
+
+#include "workers/scratch.h"
+
+struct q_pool;
+
+/* `kernels` must outlive the pool. */
+struct q_pool *q_pool_start(unsigned threads, const struct q_kernels *kernels, struct q_error *err);
+/* Every pass must have ended. */
+void q_pool_stop(struct q_pool *pool);
+unsigned q_pool_threads(const struct q_pool *pool);
+const struct q_kernels *q_pool_kernels(const struct q_pool *pool);
+/* How many chunks one pass can have between `work` and the end of `commit`. */
+size_t q_pool_ring_size(const struct q_pool *pool);
+
+/* Work on a range of numbered chunks. `held` carries a chunk's bytes from one step to the next. */
+struct q_pass_plan {
+    uint64_t first, end;
+    int priority;
+    void *context;
+    /* On any worker, in any order. */
+    bool (*work)(void *context, uint64_t chunk, struct q_buffer *held, struct q_scratch *scratch,
+                 struct q_error *err);
+    /* On any worker, but one at a time and in order. */
+    bool (*commit)(void *context, uint64_t chunk, struct q_buffer *held, struct q_error *err);
+};
+
+/* The rest is for the one thread that drives the pass. No chunk starts until it is allowed. */
+struct q_pass *q_pass_begin(struct q_pool *pool, const struct q_pass_plan *plan,
+                            struct q_error *err);
+
+/* Allows the chunks below `allowed`, then waits until those below `wanted` are committed, a chunk
+ * has failed, or q_seconds_now reaches `deadline`. Sets `committed` to the first that is not. */
+bool q_pass_advance(struct q_pass *pass, uint64_t allowed, uint64_t wanted, double deadline,
+                    uint64_t *committed, struct q_error *err);
+
+/* Waits for the chunks in hand, and frees the pass. */
+void q_pass_end(struct q_pass *pass);

@@ -1,0 +1,20 @@
+#include "workers/scratch.h"
+
+#include <zstd.h>
+
+void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size,
+                     struct q_error *err) {
+    /* Starting on a cache line keeps vector loads and stores from straddling two. */
+    enum { LINE = 64 };
+    char *bytes = q_buffer_room(&scratch->rooms[room], size + Q_KERNEL_SLACK + LINE, err);
+    return bytes ? bytes + -(uintptr_t)bytes % LINE : NULL;
+}
+
+void q_scratch_free(struct q_scratch *scratch) {
+    for (enum q_room room = 0; room < Q_ROOMS; room++)
+        q_buffer_free(&scratch->rooms[room]);
+    ZSTD_freeCCtx(scratch->entropy_coder);
+    ZSTD_freeCCtx(scratch->match_coder);
+    ZSTD_freeDCtx(scratch->decoder);
+    *scratch = (struct q_scratch){.kernels = scratch->kernels};
+}

@@ -1,0 +1,33 @@
+/* One thread's working memory. It grows to what the largest chunk needed and is kept from chunk to
+ * chunk. Each layer has rooms of its own, so a call never overwrites its caller's data. */
+#pragma once
+
+#include "common/memory.h"
+#include "kernels/kernels.h"
+
+enum q_room {
+    /* the pipeline */
+    Q_ROOM_REFERENCE,
+    Q_ROOM_CANDIDATE,
+    /* formats */
+    Q_ROOM_STORED,
+    Q_ROOM_DECODED,
+    /* codecs, and measuring, which never runs inside one */
+    Q_ROOM_FIRST,
+    Q_ROOM_SECOND,
+    Q_ROOM_THIRD,
+    Q_ROOMS
+};
+
+/* Zeroed, with `kernels` set, it is ready to use. */
+struct q_scratch {
+    const struct q_kernels *kernels;
+    struct q_buffer rooms[Q_ROOMS];
+    struct ZSTD_CCtx_s *entropy_coder, *match_coder;
+    struct ZSTD_DCtx_s *decoder;
+};
+
+/* At least `size` bytes and Q_KERNEL_SLACK more, aligned for any type. */
+void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size, struct q_error *err);
+/* Leaves it ready to use again. */
+void q_scratch_free(struct q_scratch *scratch);
