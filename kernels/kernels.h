@@ -26,10 +26,14 @@ struct q_row_sums {
     double aa, dd;
 };
 
-/* A NaN or infinity in the input leaves `aa` or `bb` non-finite and the rest unspecified. */
+/* A lane of `compare_close` adds eight values to a run, and eight runs to a stretch, in f32. */
+enum { Q_CLOSE_RUN = 64, Q_CLOSE_STRETCH = 512 };
+
+/* There is at least one value. A NaN or infinity in the input leaves `aa` or `bb` non-finite and
+ * the rest unspecified. */
 typedef void q_compare_kernel(const void *a, const void *b, size_t rows, size_t columns,
                               struct q_sums *sums, struct q_row_sums *row_sums);
-/* What `compare` finds for values and themselves, in a third of the time. */
+/* What `compare` finds for values and themselves. */
 typedef void q_survey_kernel(const void *values, size_t count, struct q_sums *sums);
 
 /* The 16-bit layouts are drawn in docs/qz-format.md. */
@@ -48,6 +52,8 @@ struct q_kernels {
     const char *name;
 
     q_compare_kernel *compare[Q_FLOAT_TYPES][Q_FLOAT_TYPES];
+    /* Works mostly in f32, and so twice as fast. Use it where q_sums_are_close. */
+    q_compare_kernel *compare_close[Q_FLOAT_TYPES][Q_FLOAT_TYPES];
     q_survey_kernel *survey[Q_FLOAT_TYPES];
 
     /* Narrowing rounds to nearest, ties to even. A NaN stays a NaN and becomes quiet. */

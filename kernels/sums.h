@@ -36,3 +36,20 @@ static inline void q_sums_add(struct q_sums *total, const struct q_sums *part) {
     total->b_max = q_greater(total->b_max, part->b_max);
     total->b_zeros += part->b_zeros;
 }
+
+/* From the sums of a * a, a * d and d * d. For close values this cancels nothing, and it keeps the
+ * cosine's distance from 1 as precise as the error itself. */
+static inline void q_sums_derive(struct q_sums *sums, double ad) {
+    sums->ab = sums->aa - ad;
+    sums->bb = sums->ab - ad + sums->dd;
+}
+
+/* Whether compare_close can be trusted: nothing overflowed, nothing that matters can have
+ * underflowed, and the error is well below the values. */
+static inline bool q_sums_are_close(const struct q_sums *sums, const struct q_row_sums *row_sums,
+                                    size_t rows) {
+    const double safely_normal = 1e-24;
+    for (size_t row = 0; row < rows; row++)
+        if (!(row_sums[row].aa > safely_normal)) return false;
+    return isfinite(sums->aa + sums->bb) && sums->dd > safely_normal && sums->dd < sums->aa / 4;
+}

@@ -28,6 +28,7 @@ struct q_scratch {
 };
 
 /* At least `size` bytes and Q_KERNEL_SLACK more, aligned for any type. */
+void *q_aligned_room(struct q_buffer *buffer, size_t size, struct q_error *err);
 void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size, struct q_error *err);
 /* Leaves it ready to use again. */
 void q_scratch_free(struct q_scratch *scratch);

@@ -1,73 +1,12 @@
 /* The product of two f32 values is exact in f64, so fusing it gives the C kernel's bits. The
  * square of their difference is not, and stays unfused. */
+#include "kernels/avx2/extremes.h"
 #include "kernels/avx2/install.h"
-#include "kernels/avx2/vectors.h"
 #include "kernels/compare_table.h"
-#include "kernels/sums.h"
-
-struct range {
-    __m256 least, most;
-};
 
 struct lanes {
     __m256d aa, ab, bb, dd, abs_d, max_abs_d;
-    struct range a, b;
-    __m256i zeros;
 };
-
-static inline struct range empty_range(void) {
-    return (struct range){_mm256_set1_ps(INFINITY), _mm256_set1_ps(-INFINITY)};
-}
-
-/* A NaN lane leaves the range as it is. */
-static inline void widen_range(struct range *range, __m256 values) {
-    range->least = _mm256_min_ps(values, range->least);
-    range->most = _mm256_max_ps(values, range->most);
-}
-
-static inline void finish_range(struct range range, double *least, double *most) {
-    *least = INFINITY;
-    *most = -INFINITY;
-    for (int i = 0; i < 8; i++) {
-        *least = q_lesser(*least, range.least[i]);
-        *most = q_greater(*most, range.most[i]);
-    }
-}
-
-static inline __m256i count_zeros(__m256i zeros, __m256 values) {
-    const __m256 is_zero = _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_EQ_OQ);
-    return _mm256_sub_epi32(zeros, _mm256_castps_si256(is_zero));
-}
-
-static inline uint64_t total_count(__m256i counts) {
-    uint32_t lanes[8];
-    uint64_t sum = 0;
-    store_bytes(lanes, counts);
-    for (int i = 0; i < 8; i++)
-        sum += lanes[i];
-    return sum;
-}
-
-static inline double total(__m256d lanes) {
-    const __m128d pairs =
-        _mm_add_pd(_mm256_castpd256_pd128(lanes), _mm256_extractf128_pd(lanes, 1));
-    return pairs[0] + pairs[1];
-}
-
-static inline __m256d low_half(__m256 values) {
-    return _mm256_cvtps_pd(_mm256_castps256_ps128(values));
-}
-
-static inline __m256d high_half(__m256 values) {
-    return _mm256_cvtps_pd(_mm256_extractf128_ps(values, 1));
-}
-
-/* All ones in the lanes from `count` on. Clearing those lanes hides them from the sums; setting
- * them makes NaNs, which hides them from the ranges and counts. */
-static inline __m256 lanes_past(size_t count) {
-    const __m256i index = _mm256_setr_epi32(1, 2, 3, 4, 5, 6, 7, 8);
-    return _mm256_castsi256_ps(_mm256_cmpgt_epi32(index, _mm256_set1_epi32((int)count)));
-}
 
 static inline void add_four(struct lanes *lanes, __m256d a, __m256d b) {
     const __m256d d = _mm256_andnot_pd(_mm256_set1_pd(-0.0), _mm256_sub_pd(a, b));
@@ -79,51 +18,122 @@ static inline void add_four(struct lanes *lanes, __m256d a, __m256d b) {
     lanes->max_abs_d = _mm256_max_pd(d, lanes->max_abs_d);
 }
 
-static inline void add_eight(struct lanes *lanes, __m256 a, __m256 b) {
-    add_four(lanes, low_half(a), low_half(b));
-    add_four(lanes, high_half(a), high_half(b));
-}
-
-static inline void note_eight(struct lanes *lanes, __m256 a, __m256 b) {
-    widen_range(&lanes->a, a);
-    widen_range(&lanes->b, b);
-    lanes->zeros = count_zeros(lanes->zeros, b);
+static inline void add_eight(struct lanes *lanes, struct eights values) {
+    add_four(lanes, low_half(values.a), low_half(values.b));
+    add_four(lanes, high_half(values.a), high_half(values.b));
 }
 
 Q_SPECIALISED void compare(enum q_float a_type, enum q_float b_type, const void *a_values,
                            const void *b_values, size_t rows, size_t columns, struct q_sums *out,
                            struct q_row_sums *row_sums) {
-    struct lanes lanes = {.a = empty_range(), .b = empty_range()};
+    struct extremes extremes = {.a = empty_range(), .b = empty_range()};
+    struct lanes lanes = {0};
     const __m256 past = lanes_past(columns % 8);
     for (size_t row = 0; row < rows; row++) {
         const size_t end = (row + 1) * columns;
         size_t i = row * columns;
         lanes.aa = lanes.dd = _mm256_setzero_pd();
-        for (; i + 8 <= end; i += 8) {
-            const __m256 a = load_floats(a_type, a_values, i), b = load_floats(b_type, b_values, i);
-            note_eight(&lanes, a, b);
-            add_eight(&lanes, a, b);
-        }
-        if (i < end) {
-            const __m256 a = load_floats(a_type, a_values, i), b = load_floats(b_type, b_values, i);
-            note_eight(&lanes, _mm256_or_ps(past, a), _mm256_or_ps(past, b));
-            add_eight(&lanes, _mm256_andnot_ps(past, a), _mm256_andnot_ps(past, b));
-        }
+        for (; i + 8 <= end; i += 8)
+            add_eight(&lanes, TAKE_EIGHT(i, NULL));
+        if (i < end) add_eight(&lanes, TAKE_EIGHT(i, &past));
         row_sums[row] = (struct q_row_sums){total(lanes.aa), total(lanes.dd)};
     }
-    struct q_sums sums = {.ab = total(lanes.ab),
-                          .bb = total(lanes.bb),
-                          .abs_d = total(lanes.abs_d),
-                          .b_zeros = total_count(lanes.zeros)};
-    for (size_t row = 0; row < rows; row++) {
-        sums.aa += row_sums[row].aa;
-        sums.dd += row_sums[row].dd;
-    }
+    *out = finish(extremes, row_sums, rows);
+    out->ab = total(lanes.ab);
+    out->bb = total(lanes.bb);
+    out->abs_d = total(lanes.abs_d);
     for (int i = 0; i < 4; i++)
-        sums.max_abs_d = q_greater(sums.max_abs_d, lanes.max_abs_d[i]);
-    finish_range(lanes.a, &sums.a_min, &sums.a_max);
-    finish_range(lanes.b, &sums.b_min, &sums.b_max);
-    *out = sums;
+        out->max_abs_d = q_greater(out->max_abs_d, lanes.max_abs_d[i]);
+}
+
+struct run {
+    __m256 aa, dd, ad, abs_d;
+};
+
+static inline void add_to_run(struct run *run, __m256 *max_abs_d, struct eights values) {
+    const __m256 a = values.a, d = _mm256_sub_ps(a, values.b);
+    const __m256 abs_d = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), d);
+    run->aa = _mm256_fmadd_ps(a, a, run->aa);
+    run->dd = _mm256_fmadd_ps(d, d, run->dd);
+    run->ad = _mm256_fmadd_ps(a, d, run->ad);
+    run->abs_d = _mm256_add_ps(run->abs_d, abs_d);
+    *max_abs_d = _mm256_max_ps(abs_d, *max_abs_d);
+}
+
+static inline void add_run(struct run *sum, struct run more) {
+    sum->aa = _mm256_add_ps(sum->aa, more.aa);
+    sum->dd = _mm256_add_ps(sum->dd, more.dd);
+    sum->ad = _mm256_add_ps(sum->ad, more.ad);
+    sum->abs_d = _mm256_add_ps(sum->abs_d, more.abs_d);
+}
+
+static inline __m256d end_stretch(__m256d lanes, __m256 stretch) {
+    const __m128 four =
+        _mm_add_ps(_mm256_castps256_ps128(stretch), _mm256_extractf128_ps(stretch, 1));
+    return _mm256_add_pd(lanes, _mm256_cvtps_pd(four));
+}
+
+/* Returns the run's count of zeros, spread over the lanes. */
+Q_SPECIALISED __m256i note_run(enum q_float type, const void *values, size_t first,
+                               struct range *range, struct word_range *words) {
+    __m256i zeros = _mm256_setzero_si256();
+    for (size_t i = first; i < first + Q_CLOSE_RUN; i += type == Q_FLOAT_F32 ? 8 : 16) {
+        if (type == Q_FLOAT_F32) {
+            widen_range(range, load_floats(type, values, i));
+            zeros = count_zeros(zeros, load_floats(type, values, i));
+        } else {
+            const __m256i sixteen = load_bytes((const uint8_t *)values + 2 * i);
+            widen_word_range(words, sixteen);
+            zeros = _mm256_sub_epi16(zeros, _mm256_cmpeq_epi16(_mm256_add_epi16(sixteen, sixteen),
+                                                               _mm256_setzero_si256()));
+        }
+    }
+    return type == Q_FLOAT_F32 ? zeros : _mm256_madd_epi16(zeros, _mm256_set1_epi16(1));
+}
+
+Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const void *a_values,
+                                 const void *b_values, size_t rows, size_t columns,
+                                 struct q_sums *out, struct q_row_sums *row_sums) {
+    struct extremes extremes = {.a = empty_range(), .b = empty_range()};
+    struct word_range a_words = word_range_of(a_values), b_words = word_range_of(b_values);
+    __m256d ad = _mm256_setzero_pd(), abs_d = ad;
+    __m256 max_abs_d = _mm256_setzero_ps();
+    const __m256 past = lanes_past(columns % 8);
+    for (size_t row = 0; row < rows; row++) {
+        __m256d aa = _mm256_setzero_pd(), dd = aa;
+        for (size_t i = row * columns, row_end = i + columns; i < row_end;) {
+            const size_t end = i + Q_CLOSE_STRETCH < row_end ? i + Q_CLOSE_STRETCH : row_end;
+            struct run stretch = {0}, rest = {0};
+            for (; i + Q_CLOSE_RUN <= end; i += Q_CLOSE_RUN) {
+                struct run run = {0};
+                note_run(a_type, a_values, i, &extremes.a, &a_words);
+                extremes.zeros = _mm256_add_epi32(
+                    extremes.zeros, note_run(b_type, b_values, i, &extremes.b, &b_words));
+                for (size_t at = i; at < i + Q_CLOSE_RUN; at += 8)
+                    add_to_run(&run, &max_abs_d,
+                               (struct eights){load_floats(a_type, a_values, at),
+                                               load_floats(b_type, b_values, at)});
+                add_run(&stretch, run);
+            }
+            for (; i + 8 <= end; i += 8)
+                add_to_run(&rest, &max_abs_d, TAKE_EIGHT(i, NULL));
+            if (i < end) add_to_run(&rest, &max_abs_d, TAKE_EIGHT(i, &past));
+            add_run(&stretch, rest);
+            i = end;
+            aa = end_stretch(aa, stretch.aa);
+            dd = end_stretch(dd, stretch.dd);
+            ad = end_stretch(ad, stretch.ad);
+            abs_d = end_stretch(abs_d, stretch.abs_d);
+        }
+        row_sums[row] = (struct q_row_sums){total(aa), total(dd)};
+    }
+    merge_word_range(a_type, &extremes.a, a_words);
+    merge_word_range(b_type, &extremes.b, b_words);
+    *out = finish(extremes, row_sums, rows);
+    out->abs_d = total(abs_d);
+    q_sums_derive(out, total(ad));
+    for (int i = 0; i < 8; i++)
+        out->max_abs_d = q_greater(out->max_abs_d, max_abs_d[i]);
 }
 
 struct survey_lanes {

@@ -13,13 +13,27 @@ size_t q_record_size(const struct q_record *record) {
            record->measure.band_count * sizeof *record->measure.band_errors;
 }
 
-static bool load(const struct q_tensor *tensor, struct q_chunk chunk, enum q_room room,
+static size_t bytes_in(const struct q_tensor *tensor, struct q_chunk chunk) {
+    return q_dtype_bytes(tensor->coding.dtype, chunk.count);
+}
+
+/* `room` is NULL if it could not be had. */
+static bool load(const struct q_tensor *tensor, struct q_chunk chunk, void *room,
                  struct q_values *values, struct q_scratch *scratch, struct q_error *err) {
-    const enum q_dtype dtype = tensor->coding.dtype;
-    void *data = q_scratch_room(scratch, room, q_dtype_bytes(dtype, chunk.count), err);
-    *values =
-        (struct q_values){data, dtype, chunk.count, q_min(q_tensor_columns(tensor), chunk.count)};
-    return data && q_tensor_read(tensor, chunk.first, chunk.count, data, scratch, err);
+    *values = (struct q_values){room, tensor->coding.dtype, chunk.count,
+                                q_min(q_tensor_columns(tensor), chunk.count)};
+    return room && q_tensor_read(tensor, chunk.first, chunk.count, room, scratch, err);
+}
+
+/* Values that are stored as they are get read straight into `held`. */
+static bool load_reference(struct q_chunk chunk, struct q_values *values, struct q_buffer *held,
+                           struct q_scratch *scratch, struct q_error *err) {
+    const struct q_item *item = chunk.item;
+    const size_t size = bytes_in(item->reference, chunk);
+    void *room = item->output != Q_NO_OUTPUT && !item->coding.codec
+                     ? q_aligned_room(held, size, err)
+                     : q_scratch_room(scratch, Q_ROOM_REFERENCE, size, err);
+    return load(item->reference, chunk, room, values, scratch, err);
 }
 
 /* What is measured afterwards is decoded from the very bytes that will be stored. */
@@ -31,7 +45,7 @@ static bool encode_and_decode(const struct q_coding *coding, const struct q_valu
     size_t starts[Q_MAX_STREAMS + 1] = {0};
     for (unsigned s = 0; s < codec->streams; s++)
         starts[s + 1] = starts[s] + codec->stream_size(coding, s, source->count) + Q_KERNEL_SLACK;
-    uint8_t *bytes = q_buffer_room(held, starts[codec->streams], err);
+    uint8_t *bytes = q_aligned_room(held, starts[codec->streams], err);
     const size_t size = q_dtype_bytes(coding->dtype, source->count);
     void *room = q_scratch_room(scratch, Q_ROOM_CANDIDATE, size, err);
     if (!bytes || !room) return false;
@@ -60,10 +74,11 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
     if (!chunk.count) return true;
 
     struct q_values a = {0}, b = {0};
-    if (item->reference && !load(item->reference, chunk, Q_ROOM_REFERENCE, &a, scratch, err))
-        return false;
+    if (item->reference && !load_reference(chunk, &a, held, scratch, err)) return false;
     if (item->candidate) {
-        if (!load(item->candidate, chunk, Q_ROOM_CANDIDATE, &b, scratch, err)) {
+        void *room =
+            q_scratch_room(scratch, Q_ROOM_CANDIDATE, bytes_in(item->candidate, chunk), err);
+        if (!load(item->candidate, chunk, room, &b, scratch, err)) {
             record->is_damaged = q_code_is_damage(err->code);
             snprintf(record->damage, sizeof record->damage, "%.1000s", err->message);
             return record->is_damaged;

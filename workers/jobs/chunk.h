@@ -17,8 +17,7 @@ struct q_record {
 /* How much of the record is in use. */
 size_t q_record_size(const struct q_record *record);
 
-/* Leaves the bytes to store in `streams`. If a codec made them they are in `held`, the first at its
- * start; if not, they last until `scratch` is used again. */
+/* For an item with an output, leaves the bytes to store in `streams`, which point into `held`. */
 bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
                      struct q_stream streams[Q_MAX_STREAMS], struct q_buffer *held,
                      struct q_scratch *scratch, struct q_error *err);

@@ -15,6 +15,12 @@ enum {
 };
 static const double TICK_SECONDS = 0.05;
 
+struct ticket {
+    struct q_chunk chunk;
+    struct q_stream streams[Q_MAX_STREAMS];
+    struct q_record record;
+};
+
 struct run {
     struct q_job *job;
     struct q_plan plan;
@@ -22,8 +28,8 @@ struct run {
     struct q_outputs outputs;
     struct q_journal journal;
     struct q_tally tally;
-    struct q_record *records; /* a ring of WINDOW */
-    uint64_t next;            /* the first chunk not yet tallied */
+    struct ticket *tickets; /* a ring of WINDOW */
+    uint64_t next;          /* the first chunk not yet tallied */
     uint64_t resumed_bytes;
     struct q_arena arena;
 };
@@ -31,16 +37,15 @@ struct run {
 static bool work(void *context, uint64_t number, struct q_buffer *held, struct q_scratch *scratch,
                  struct q_error *err) {
     struct run *run = context;
-    const struct q_chunk chunk = q_plan_chunk(&run->plan, number);
-    struct q_stream streams[Q_MAX_STREAMS];
-    return q_chunk_process(chunk, &run->records[number % WINDOW], streams, held, scratch, err) &&
-           q_outputs_place(&run->outputs, chunk, streams, err);
+    struct ticket *ticket = &run->tickets[number % WINDOW];
+    ticket->chunk = q_plan_chunk(&run->plan, number);
+    return q_chunk_process(ticket->chunk, &ticket->record, ticket->streams, held, scratch, err);
 }
 
-static bool commit(void *context, uint64_t number, struct q_buffer *held, struct q_error *err) {
+static bool commit(void *context, uint64_t number, struct q_error *err) {
     struct run *run = context;
-    return q_outputs_append(&run->outputs, q_plan_chunk(&run->plan, number), held->data,
-                            &run->records[number % WINDOW], err);
+    struct ticket *ticket = &run->tickets[number % WINDOW];
+    return q_outputs_write(&run->outputs, ticket->chunk, ticket->streams, &ticket->record, err);
 }
 
 static bool take_record(struct run *run, const struct q_record *record, struct q_error *err) {
@@ -56,8 +61,8 @@ static bool replay_record(void *context, struct q_record *record, struct q_error
     if (run->next == run->plan.chunk_count)
         return q_fail(err, Q_INTERNAL, "the job's journal is longer than its plan; retry the job");
     return (run->journal.sealed ||
-            q_outputs_append(&run->outputs, q_plan_chunk(&run->plan, run->next), NULL, record,
-                             err)) &&
+            q_outputs_write(&run->outputs, q_plan_chunk(&run->plan, run->next), NULL, record,
+                            err)) &&
            take_record(run, record, err);
 }
 
@@ -101,7 +106,7 @@ static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
                             q_seconds_now() + TICK_SECONDS, &committed, err))
             return false;
         while (run->next < committed) {
-            const struct q_record *record = &run->records[run->next % WINDOW];
+            const struct q_record *record = &run->tickets[run->next % WINDOW].record;
             q_journal_add(&run->journal, record);
             if (!take_record(run, record, err)) return false;
         }
@@ -117,8 +122,8 @@ static bool run_pass(struct run *run, struct q_error *err) {
     const struct q_job *job = run->job;
     const struct q_pass_plan plan = {run->next, run->plan.chunk_count, job->priority, run, work,
                                      commit};
-    run->records = q_arena_alloc(&run->arena, q_min(WINDOW, plan.end), sizeof *run->records, err);
-    struct q_pass *pass = run->records ? q_pass_begin(job->pool, &plan, err) : NULL;
+    run->tickets = q_arena_alloc(&run->arena, q_min(WINDOW, plan.end), sizeof *run->tickets, err);
+    struct q_pass *pass = run->tickets ? q_pass_begin(job->pool, &plan, err) : NULL;
     if (!pass) return false;
     const bool ok = drive(run, pass, err);
     q_pass_end(pass);

@@ -87,8 +87,12 @@ static void compare_rows(const struct pair *pair, size_t first, size_t rows, siz
                          struct q_row_sums *row_sums) {
     if (pair->for_kernels) {
         struct q_sums sums;
-        pair->kernels->compare[pair->a_type][pair->b_type](at(&pair->a, first), at(&pair->b, first),
-                                                           rows, columns, &sums, row_sums);
+        const void *a = at(&pair->a, first), *b = at(&pair->b, first);
+        pair->kernels->compare_close[pair->a_type][pair->b_type](a, b, rows, columns, &sums,
+                                                                 row_sums);
+        if (!q_sums_are_close(&sums, row_sums, rows))
+            pair->kernels->compare[pair->a_type][pair->b_type](a, b, rows, columns, &sums,
+                                                               row_sums);
         if (accept(pair, &sums, rows * columns)) return;
     }
     for (size_t row = 0; row < rows; row++)

@@ -62,10 +62,10 @@ void q_outputs_close(struct q_outputs *outputs) {
     *outputs = (struct q_outputs){0};
 }
 
-bool q_outputs_place(const struct q_outputs *outputs, struct q_chunk chunk,
-                     const struct q_stream *streams, struct q_error *err) {
+static bool place(const struct q_outputs *outputs, struct q_chunk chunk,
+                  const struct q_stream *streams, struct q_error *err) {
     const struct q_item *item = chunk.item;
-    if (item->output == Q_NO_OUTPUT || q_item_is_packed(outputs->plan, item)) return true;
+
     for (unsigned s = 0; s < q_coding_streams(&item->coding); s++)
         if (!q_file_write(&outputs->files[item->output].file,
                           item->offsets[s] + q_coding_stream_size(&item->coding, s, chunk.first),
@@ -74,11 +74,10 @@ bool q_outputs_place(const struct q_outputs *outputs, struct q_chunk chunk,
     return true;
 }
 
-bool q_outputs_append(struct q_outputs *outputs, struct q_chunk chunk, const void *bytes,
-                      struct q_record *record, struct q_error *err) {
+static bool append(struct q_outputs *outputs, struct q_chunk chunk, const void *bytes,
+                   struct q_record *record, struct q_error *err) {
     const struct q_plan *plan = outputs->plan;
     const struct q_item *item = chunk.item;
-    if (!q_item_is_packed(outputs->plan, item)) return true;
     struct q_output *output = &outputs->files[item->output];
     outputs->packer.file = &output->file;
     if (chunk.first == 0)
@@ -91,6 +90,13 @@ bool q_outputs_append(struct q_outputs *outputs, struct q_chunk chunk, const voi
     const bool ok = q_qz_finish(&outputs->packer, &output->size, &output->checksum, err);
     q_qz_writer_free(&outputs->packer);
     return ok;
+}
+
+bool q_outputs_write(struct q_outputs *outputs, struct q_chunk chunk,
+                     const struct q_stream *streams, struct q_record *record, struct q_error *err) {
+    if (q_item_is_packed(outputs->plan, chunk.item))
+        return append(outputs, chunk, streams ? streams[0].bytes : NULL, record, err);
+    return chunk.item->output == Q_NO_OUTPUT || !streams || place(outputs, chunk, streams, err);
 }
 
 void q_outputs_account(struct q_outputs *outputs, struct q_chunk chunk,

@@ -23,13 +23,10 @@ bool q_outputs_create(struct q_outputs *outputs, struct q_error *err);
 bool q_outputs_hold(struct q_outputs *outputs, struct q_error *err);
 void q_outputs_close(struct q_outputs *outputs);
 
-/* Any thread: writes a chunk whose offsets are planned, and passes over any other. */
-bool q_outputs_place(const struct q_outputs *outputs, struct q_chunk chunk,
-                     const struct q_stream *streams, struct q_error *err);
-/* In chunk order: adds a chunk to a packed file, and passes over any other. With NULL for the
- * bytes, only brings the writer's state up to what is on disk. */
-bool q_outputs_append(struct q_outputs *outputs, struct q_chunk chunk, const void *bytes,
-                      struct q_record *record, struct q_error *err);
+/* In chunk order. With NULL for the streams, only brings a packed file's index up to what an
+ * earlier run wrote. */
+bool q_outputs_write(struct q_outputs *outputs, struct q_chunk chunk,
+                     const struct q_stream *streams, struct q_record *record, struct q_error *err);
 
 /* The rest is for the job's own thread. `file_checksum` is the tally's. */
 void q_outputs_account(struct q_outputs *outputs, struct q_chunk chunk,

@@ -15,7 +15,7 @@ const struct q_kernels *q_pool_kernels(const struct q_pool *pool);
 /* How many chunks one pass can have between `work` and the end of `commit`. */
 size_t q_pool_ring_size(const struct q_pool *pool);
 
-/* Work on a range of numbered chunks. `held` carries a chunk's bytes from one step to the next. */
+/* Work on a range of numbered chunks. What `work` leaves in `held` lasts until `commit` returns. */
 struct q_pass_plan {
     uint64_t first, end;
     int priority;
@@ -24,7 +24,7 @@ struct q_pass_plan {
     bool (*work)(void *context, uint64_t chunk, struct q_buffer *held, struct q_scratch *scratch,
                  struct q_error *err);
     /* On any worker, but one at a time and in order. */
-    bool (*commit)(void *context, uint64_t chunk, struct q_buffer *held, struct q_error *err);
+    bool (*commit)(void *context, uint64_t chunk, struct q_error *err);
 };
 
 /* The rest is for the one thread that drives the pass. No chunk starts until it is allowed. */

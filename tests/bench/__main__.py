@@ -1,0 +1,31 @@
+"""Runs the sections named, or all of them, and prints a Markdown table."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import lossless, scale, verify
+from bench.harness import Bench
+
+SECTIONS = {
+    section.__name__: section
+    for section in (lossless.size, lossless.codec, lossless.files, verify.verify, scale.workers, scale.memory, scale.many, scale.status)
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(SECTIONS):
+        sys.exit(f"no section {', '.join(unknown)}; choose from: {' '.join(SECTIONS)}")
+    processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0]
+    print(f"{processor.strip(': ' + chr(9))}, {len(os.sched_getaffinity(0))} cores, files on tmpfs")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        bench = Bench(Path(folder))
+        bench.weights("BF16")
+        print("\n| measure | figures | result | target | |\n|---|---|---|---|---|")
+        for name in names or SECTIONS:
+            SECTIONS[name](bench)
+    print(f"\nMissed: {'; '.join(bench.missed)}" if bench.missed else "\nEvery target was met.")
+
+
+main(sys.argv[1:])

@@ -1,0 +1,90 @@
+"""The lossless codec beside ZipNN and zstd."""
+
+import json
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from zipnn import ZipNN
+
+from bench.harness import Bench, race, rate, remove, timed
+from support import models
+from support.daemon import BUILD, Daemon
+
+ZIPNN_TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
+
+
+def zipnn(dtype: str, threads: int) -> ZipNN:
+    return ZipNN(input_format="byte", bytearray_dtype=ZIPNN_TYPES[dtype], threads=threads)
+
+
+def size(bench: Bench) -> None:
+    packed = bench.folder / "size.qz"
+    with Daemon(bench.folder) as daemon:
+        for dtype in models.FLOATS:
+            for name, path in bench.weights(dtype).items():
+                daemon.run("compress", path, packed, "--force")
+                ours, whole = packed.stat().st_size, path.stat().st_size
+                theirs = len(zipnn(dtype, 2).compress(bytearray(path.read_bytes())))
+                figures = f"{ours / whole:.3%}, ZipNN {theirs / whole:.3%}"
+                bench.report(f"size over ZipNN's, {name} {dtype.lower()}", figures, ours / theirs, most=0.995 if dtype == "BF16" else 1)
+    remove(packed)
+
+
+def codec_on(bench: Bench, name: str, path: Path) -> None:
+    data = path.read_bytes()
+    data = data[8 + int.from_bytes(data[:8], "little") :]
+    bare = bench.folder / "bare"
+    bare.write_bytes(data)
+    peer = zipnn("BF16", 1)
+    packed = bytes(peer.compress(bytearray(data)))
+
+    def ours(direction: str) -> float:
+        return json.loads(subprocess.check_output([BUILD / "tests/codec-speed", "BF16", bare]))[direction]
+
+    def theirs_in() -> float:
+        copy = bytearray(data)  # ZipNN reorders its input in place
+        return timed(lambda: peer.compress(copy))()
+
+    for direction, theirs, target in (("compress", theirs_in, 1.5), ("decompress", timed(lambda: peer.decompress(packed)), 2)):
+        best = race(ours=partial(ours, direction), theirs=theirs)
+        figures = f"{rate(len(data), best['ours'])}, ZipNN {rate(len(data), best['theirs'])}"
+        bench.report(f"codec alone, {direction}, {name}", figures, best["theirs"] / best["ours"], least=target)
+    remove(bare)
+
+
+def codec(bench: Bench) -> None:
+    for name, path in bench.weights("BF16").items():
+        codec_on(bench, name, path)
+
+
+def through_zipnn(direction: str, source: Path, output: Path) -> None:
+    data = bytearray(source.stat().st_size)
+    with source.open("rb") as file:
+        file.readinto(data)
+    output.write_bytes(getattr(zipnn("BF16", 2), direction)(data))
+
+
+def through_zstd(direction: str, source: Path, output: Path) -> None:
+    mode = "-1" if direction == "compress" else "-d"
+    subprocess.run(["zstd", "-q", mode, "-T2", source, "-o", output], check=True)
+
+
+def files_on(bench: Bench, daemon: Daemon, name: str, path: Path) -> None:
+    tools = {"quantd": daemon.run, "ZipNN": through_zipnn, "zstd": through_zstd}
+    packed = {tool: bench.folder / f"packed-{tool}" for tool in tools}
+    restored = dict.fromkeys(tools, bench.folder / "restored.safetensors")
+    whole = path.stat().st_size
+    for direction, sources, outputs in (("compress", dict.fromkeys(tools, path), packed), ("decompress", packed, restored)):
+        best = race(**{tool: timed(partial(run, direction, sources[tool], outputs[tool]), outputs[tool]) for tool, run in tools.items()})
+        for peer, target in (("ZipNN", 2), ("zstd", 1.5)):
+            figures = f"{rate(whole, best['quantd'])}, {peer} {rate(whole, best[peer])}"
+            bench.report(f"file to file, {direction}, {name}", figures, best[peer] / best["quantd"], least=target)
+    for output in (*packed.values(), *restored.values()):
+        remove(output)
+
+
+def files(bench: Bench) -> None:
+    with Daemon(bench.folder) as daemon:
+        for name, path in bench.weights("BF16").items():
+            files_on(bench, daemon, name, path)
