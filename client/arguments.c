@@ -162,7 +162,7 @@ static void sort_words(struct client *client, char **word) {
     if (option_value(client, "version")) print_and_exit(client, true);
 }
 
-void parse_arguments(struct client *client, int argc, char **argv) {
+const struct command *parse_arguments(struct client *client, int argc, char **argv) {
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
         client->json |= strcmp(argv[i], "--json") == 0;
     client->words = must(
@@ -182,6 +182,7 @@ void parse_arguments(struct client *client, int argc, char **argv) {
                          command->name, command->arguments, command->name);
     if (client->json && option_value(client, "csv"))
         client_fail_with(client, Q_INVALID, "give --json or --csv, not both");
+    return command;
 }
 
 const char *option_value(const struct client *client, const char *name) {

@@ -58,7 +58,7 @@ void *must(struct client *client, const void *pointer);
 _Noreturn void client_exit(struct client *client, enum exit_status status);
 
 /* arguments.c. Prints help or the version and exits, if that is what was asked for. */
-void parse_arguments(struct client *client, int argc, char **argv);
+const struct command *parse_arguments(struct client *client, int argc, char **argv);
 /* The last value given, "" for a flag, or NULL. */
 const char *option_value(const struct client *client, const char *name);
 /* Adds the option as a number, if it was given. */

@@ -32,6 +32,5 @@ int main(int argc, char **argv) {
     static struct client client = {.socket = -1};
     setlocale(LC_CTYPE, "C.UTF-8"); /* for the width of characters in tables */
     q_writer_open(&client.output);
-    parse_arguments(&client, argc, argv);
-    client_exit(&client, client.command->run(&client));
+    client_exit(&client, parse_arguments(&client, argc, argv)->run(&client));
 }

@@ -22,4 +22,4 @@ void flush_json(struct client *client);
 /* Prints client->err, and with --json adds it to the output. `job` may be 0. */
 enum exit_status report_refusal(struct client *client, int64_t job);
 /* An on_rows that adds to the open JSON array, or opens one. Its context is the client. */
-void put_rows(void *client, const struct q_json *rows);
+void put_rows(void *context, const struct q_json *rows);

@@ -10,5 +10,5 @@ struct progress {
 };
 
 /* An on_progress. Its context is a struct progress. */
-void progress_show(void *progress, const struct q_json *event);
+void progress_show(void *context, const struct q_json *event);
 void progress_clear(void);

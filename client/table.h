@@ -25,7 +25,7 @@ struct table {
 };
 
 /* An on_rows. Its context is the table. */
-void table_add(void *table, const struct q_json *rows);
+void table_add(void *context, const struct q_json *rows);
 
 /* Runs a request for rows, and prints them as JSON, as CSV or in `columns`, as the user asked. */
 const struct q_json *print_rows(struct client *client, struct request *request,

@@ -24,7 +24,7 @@ int64_t q_json_integer(const struct q_json *object, const char *key, int64_t oth
 bool q_json_flag(const struct q_json *object, const char *key);
 
 #define Q_JSON_EACH(item, container)                                                               \
-    for (const struct q_json *item = q_json_first(container); (item); (item) = (item)->next)
+    for (const struct q_json *(item) = q_json_first(container); (item); (item) = (item)->next)
 
 /* What an object from a client may hold. A list of fields ends with a NULL name. */
 enum q_field_type {

@@ -7,7 +7,7 @@
 #include "common/path.h"
 
 struct reader {
-    const char *path;
+    const char *path, *text;
     yaml_parser_t parser;
     yaml_event_t event;
     struct q_arena *arena;
@@ -22,6 +22,19 @@ static bool refuse(const struct reader *reader, const char *why) {
     return q_fail(reader->err, Q_BAD_CONFIG, "%s:%zu: %s", reader->path, line_of(reader), why);
 }
 
+/* libyaml says what it expected, which seldom tells a person what to change. */
+static const char *likely_cause(const struct reader *reader) {
+    const yaml_parser_t *parser = &reader->parser;
+    const int next = parser->buffer.pointer ? *parser->buffer.pointer : 0;
+    if (next == '\t') return "; YAML takes spaces here, not tabs";
+    if (next == '`') return "; remove the Markdown fence";
+    if (parser->context && strstr(parser->context, "alias"))
+        return "; put quotes around a value that starts with *";
+    if (strstr(reader->text, "\u00a0"))
+        return "; the file has a no-break space, so retype the spaces here";
+    return "";
+}
+
 static bool advance(struct reader *reader) {
     const yaml_parser_t *parser = &reader->parser;
     yaml_event_delete(&reader->event);
@@ -29,14 +42,9 @@ static bool advance(struct reader *reader) {
     if (parser->error == YAML_READER_ERROR)
         return q_fail(reader->err, Q_BAD_CONFIG, "%s: byte %zu: %s; save the file as UTF-8",
                       reader->path, parser->problem_offset, parser->problem);
-    const bool tab = parser->buffer.pointer && *parser->buffer.pointer == '\t';
-    const bool alias = parser->context && strstr(parser->context, "alias");
     return q_fail(reader->err, Q_BAD_CONFIG, "%s:%zu: not valid YAML: %s%s", reader->path,
                   parser->problem_mark.line + 1,
-                  parser->problem ? parser->problem : "out of memory",
-                  tab     ? "; YAML takes spaces here, not tabs"
-                  : alias ? "; put quotes around a value that starts with *"
-                          : "");
+                  parser->problem ? parser->problem : "out of memory", likely_cause(reader));
 }
 
 static bool read_scalar(struct reader *reader, struct q_json *node) {
@@ -97,7 +105,7 @@ const struct q_json *q_yaml_load(const char *path, struct q_arena *arena, struct
     size_t size;
     const char *text = q_file_load(path, Q_YAML_MAX_BYTES, arena, &size, err);
     struct q_json *root = text ? q_arena_alloc(arena, 1, sizeof *root, err) : NULL;
-    struct reader reader = {.path = path, .arena = arena, .err = err};
+    struct reader reader = {.path = path, .text = text, .arena = arena, .err = err};
     if (!root) return NULL;
     if (!yaml_parser_initialize(&reader.parser)) {
         q_error_set(err, Q_NO_MEMORY, "out of memory");

@@ -5,3 +5,5 @@ migrations = custom_target(
   command: [find_program('embed.sh'), '@INPUT@'],
   capture: true,
 )
+
+install_data('protocol.schema.json')

@@ -1,1 +1,12 @@
-executable('codec-speed', 'bench/codec_speed.c', dependencies: workers, build_by_default: false)
+executable('codec-speed', 'bench/codec_speed.c', dependencies: workers)
+
+cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
+foreach suite, names : {
+  'kernels': ['compare', 'fields'],
+  'unit': ['journal', 'lossless', 'measure', 'pool', 'text'],
+}
+  foreach name : names
+    program = executable(suite + '-' + name, suite / name + '.c', dependencies: [workers, cmocka])
+    test(name, program, suite: suite, timeout: 300)
+  endforeach
+endforeach

@@ -10,7 +10,16 @@ from bench.harness import Bench
 
 SECTIONS = {
     section.__name__: section
-    for section in (lossless.size, lossless.codec, lossless.files, verify.verify, scale.workers, scale.memory, scale.many, scale.status)
+    for section in (
+        lossless.size,
+        lossless.codec,
+        lossless.files,
+        verify.verify,
+        scale.workers,
+        scale.memory,
+        scale.many,
+        scale.status,
+    )
 }
 
 

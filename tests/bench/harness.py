@@ -55,7 +55,9 @@ class Bench:
     @cached_property
     def real_model(self) -> Path | None:
         found = models.fetch_real_model()
-        print(f"Real model: {found[0]}" if found else "SKIPPED: no real model; Gaussian weights only")
+        print(
+            f"Real model: {found[0]}" if found else "SKIPPED: no real model; Gaussian weights only"
+        )
         return found[1] if found else None
 
     def weights(self, dtype: str) -> dict[str, Path]:
@@ -64,16 +66,32 @@ class Bench:
         paths = {"real": self.folder / f"real-{dtype}.safetensors"} if self.real_model else {}
         paths["Gaussian"] = self.folder / f"gaussian-{dtype}.safetensors"
         if not paths["Gaussian"].exists():
-            layers = {f"layer.{i}": models.gaussian(4096, 4096, dtype=kind, seed=i) for i in range(8)}
+            layers = {
+                f"layer.{i}": models.gaussian(4096, 4096, dtype=kind, seed=i) for i in range(8)
+            }
             models.save(paths["Gaussian"], layers)
             if self.real_model:
                 tensors = models.load(self.real_model / "model.safetensors")
-                models.save(paths["real"], {k: v.astype(np.float32).astype(kind) for k, v in tensors.items()})
+                models.save(
+                    paths["real"],
+                    {k: v.astype(np.float32).astype(kind) for k, v in tensors.items()},
+                )
         return paths
 
-    def report(self, what: str, figures: str, value: float, *, least: float | None = None, most: float | None = None) -> None:
+    def report(
+        self,
+        what: str,
+        figures: str,
+        value: float,
+        *,
+        least: float | None = None,
+        most: float | None = None,
+    ) -> None:
         met = (least is None or value >= least) and (most is None or value <= most)
-        target = f">= {least:g}" if least is not None else f"<= {most:g}" if most is not None else ""
-        print(f"| {what} | {figures} | {value:.5g} | {target} | {'' if not target else 'met' if met else 'MISSED'} |", flush=True)
+        target = (
+            f">= {least:g}" if least is not None else f"<= {most:g}" if most is not None else ""
+        )
+        verdict = "" if not target else "met" if met else "MISSED"
+        print(f"| {what} | {figures} | {value:.5g} | {target} | {verdict} |", flush=True)
         if not met:
             self.missed.append(what)

@@ -27,7 +27,12 @@ def size(bench: Bench) -> None:
                 ours, whole = packed.stat().st_size, path.stat().st_size
                 theirs = len(zipnn(dtype, 2).compress(bytearray(path.read_bytes())))
                 figures = f"{ours / whole:.3%}, ZipNN {theirs / whole:.3%}"
-                bench.report(f"size over ZipNN's, {name} {dtype.lower()}", figures, ours / theirs, most=0.995 if dtype == "BF16" else 1)
+                bench.report(
+                    f"size over ZipNN's, {name} {dtype.lower()}",
+                    figures,
+                    ours / theirs,
+                    most=0.995 if dtype == "BF16" else 1,
+                )
     remove(packed)
 
 
@@ -40,16 +45,26 @@ def codec_on(bench: Bench, name: str, path: Path) -> None:
     packed = bytes(peer.compress(bytearray(data)))
 
     def ours(direction: str) -> float:
-        return json.loads(subprocess.check_output([BUILD / "tests/codec-speed", "BF16", bare]))[direction]
+        return json.loads(subprocess.check_output([BUILD / "tests/codec-speed", "BF16", bare]))[
+            direction
+        ]
 
     def theirs_in() -> float:
         copy = bytearray(data)  # ZipNN reorders its input in place
         return timed(lambda: peer.compress(copy))()
 
-    for direction, theirs, target in (("compress", theirs_in, 1.5), ("decompress", timed(lambda: peer.decompress(packed)), 2)):
+    for direction, theirs, target in (
+        ("compress", theirs_in, 1.5),
+        ("decompress", timed(lambda: peer.decompress(packed)), 2),
+    ):
         best = race(ours=partial(ours, direction), theirs=theirs)
         figures = f"{rate(len(data), best['ours'])}, ZipNN {rate(len(data), best['theirs'])}"
-        bench.report(f"codec alone, {direction}, {name}", figures, best["theirs"] / best["ours"], least=target)
+        bench.report(
+            f"codec alone, {direction}, {name}",
+            figures,
+            best["theirs"] / best["ours"],
+            least=target,
+        )
     remove(bare)
 
 
@@ -75,11 +90,24 @@ def files_on(bench: Bench, daemon: Daemon, name: str, path: Path) -> None:
     packed = {tool: bench.folder / f"packed-{tool}" for tool in tools}
     restored = dict.fromkeys(tools, bench.folder / "restored.safetensors")
     whole = path.stat().st_size
-    for direction, sources, outputs in (("compress", dict.fromkeys(tools, path), packed), ("decompress", packed, restored)):
-        best = race(**{tool: timed(partial(run, direction, sources[tool], outputs[tool]), outputs[tool]) for tool, run in tools.items()})
+    for direction, sources, outputs in (
+        ("compress", dict.fromkeys(tools, path), packed),
+        ("decompress", packed, restored),
+    ):
+        best = race(
+            **{
+                tool: timed(partial(run, direction, sources[tool], outputs[tool]), outputs[tool])
+                for tool, run in tools.items()
+            }
+        )
         for peer, target in (("ZipNN", 2), ("zstd", 1.5)):
             figures = f"{rate(whole, best['quantd'])}, {peer} {rate(whole, best[peer])}"
-            bench.report(f"file to file, {direction}, {name}", figures, best[peer] / best["quantd"], least=target)
+            bench.report(
+                f"file to file, {direction}, {name}",
+                figures,
+                best[peer] / best["quantd"],
+                least=target,
+            )
     for output in (*packed.values(), *restored.values()):
         remove(output)
 

@@ -17,13 +17,21 @@ def huge_tensor(bench: Bench) -> Path:
 
 def many_tensors(bench: Bench, count: int) -> Path:
     values = models.gaussian(count, 16, 16)
-    names = (f"model.layers.{i // 768}.mlp.experts.{i % 768}.down_proj.weight" for i in range(count))
-    return models.save(bench.folder / f"many-{count}.safetensors", dict(zip(names, values, strict=True)))
+    names = (
+        f"model.layers.{i // 768}.mlp.experts.{i % 768}.down_proj.weight" for i in range(count)
+    )
+    return models.save(
+        bench.folder / f"many-{count}.safetensors", dict(zip(names, values, strict=True))
+    )
 
 
 def round_trip(source: Path) -> dict[str, tuple[Path, Path]]:
     packed, restored = source.with_suffix(".qz"), source.with_suffix(".restored.safetensors")
-    return {"compress": (source, packed), "decompress": (packed, restored), "verify": (source, packed)}
+    return {
+        "compress": (source, packed),
+        "decompress": (packed, restored),
+        "verify": (source, packed),
+    }
 
 
 def runner(daemon: Daemon, kind: str, source: Path):
@@ -50,7 +58,9 @@ def workers(bench: Bench) -> None:
 def memory(bench: Bench) -> None:
     sources = {
         "one 1 GiB tensor": huge_tensor(bench),
-        "one 16 GiB tensor of zeros": models.save_sparse(bench.folder / "zeros.safetensors", {"zeros": ("F32", [1 << 32])}),
+        "one 16 GiB tensor of zeros": models.save_sparse(
+            bench.folder / "zeros.safetensors", {"zeros": ("F32", [1 << 32])}
+        ),
         "100,000 tensors": many_tensors(bench, 100_000),
     }
     for name, source in sources.items():
@@ -59,7 +69,12 @@ def memory(bench: Bench) -> None:
             for kind in kinds:
                 runner(daemon, kind, source)()
             daemon.run("results", "--json")
-            bench.report(f"peak RSS in MiB, {name}", ", ".join([*kinds, "results"]), daemon.peak_memory() / 2**20, most=128)
+            bench.report(
+                f"peak RSS in MiB, {name}",
+                ", ".join([*kinds, "results"]),
+                daemon.peak_memory() / 2**20,
+                most=128,
+            )
         tidy(source)
 
 
@@ -82,5 +97,10 @@ def status(bench: Bench) -> None:
         times = [1000 * ask() for _ in range(300)]
         assert daemon.json("cancel", job)["state"] == "cancelled"
     figures = f"median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms"
-    bench.report("qctl status under load, 99th percentile in ms", figures, statistics.quantiles(times, n=100)[98], most=20)
+    bench.report(
+        "qctl status under load, 99th percentile in ms",
+        figures,
+        statistics.quantiles(times, n=100)[98],
+        most=20,
+    )
     remove(source)

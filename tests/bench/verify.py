@@ -57,7 +57,10 @@ def verify(bench: Bench) -> None:
             ours = daemon.results("verify", path, noisy)
             for tensor, (_, mse) in numpy_script(path, noisy).items():
                 assert math.isclose(ours[tensor]["mse"], mse, rel_tol=1e-3)
-            best = race(ours=timed(partial(daemon.run, "verify", path, noisy)), theirs=timed(partial(numpy_script, path, noisy)))
+            best = race(
+                ours=timed(partial(daemon.run, "verify", path, noisy)),
+                theirs=timed(partial(numpy_script, path, noisy)),
+            )
             both = 2 * path.stat().st_size
             figures = f"{rate(both, best['ours'])}, numpy {rate(both, best['theirs'])}"
             bench.report(f"verify, {name}", figures, best["theirs"] / best["ours"], least=2)

@@ -128,7 +128,11 @@ class Daemon:
 
     def run(self, *arguments: Any, status: int = 0, **options: Any) -> subprocess.CompletedProcess:
         done = subprocess.run(
-            self.command(*arguments), capture_output=True, text=True, timeout=5 * PATIENCE, **options
+            self.command(*arguments),
+            capture_output=True,
+            text=True,
+            timeout=5 * PATIENCE,
+            **options,
         )
         assert done.returncode == status, (done.returncode, done.stdout[-3000:], done.stderr)
         return done

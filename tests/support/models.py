@@ -16,7 +16,11 @@ NUMPY_TYPES = FLOATS | {
     "F64": np.float64,
     "C64": np.complex64,
     "BOOL": np.bool_,
-    **{f"{kind}{bits}": np.dtype(f"{kind.lower()}{bits // 8}") for kind in "UI" for bits in (8, 16, 32, 64)},
+    **{
+        f"{kind}{bits}": np.dtype(f"{kind.lower()}{bits // 8}")
+        for kind in "UI"
+        for bits in (8, 16, 32, 64)
+    },
     "F8_E4M3": ml_dtypes.float8_e4m3fn,
     "F8_E5M2": ml_dtypes.float8_e5m2,
     "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
@@ -81,7 +85,10 @@ def small_tensors(seed: int = 0, layers: int = 2, width: int = 64) -> Tensors:
     for layer in range(layers):
         shapes[f"model.layers.{layer}.self_attn.q_proj.weight"] = (width, width)
         shapes[f"model.layers.{layer}.mlp.up_proj.weight"] = (3 * width, width)
-    return {name: gaussian(*shape, seed=1000 * seed + i) for i, (name, shape) in enumerate(shapes.items())}
+    return {
+        name: gaussian(*shape, seed=1000 * seed + i)
+        for i, (name, shape) in enumerate(shapes.items())
+    }
 
 
 def save_sharded(folder: Path, tensors: Tensors, shards: int = 2) -> Path:
@@ -92,7 +99,9 @@ def save_sharded(folder: Path, tensors: Tensors, shards: int = 2) -> Path:
         save(folder / name, part, {"format": "pt"})
         weight_map |= dict.fromkeys(part, name)
     total = sum(tensor.nbytes for tensor in tensors.values())
-    (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}))
+    (folder / INDEX).write_text(
+        json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map})
+    )
     (folder / "config.json").write_text('{"model_type": "llama"}\n')
     return folder
 
@@ -103,7 +112,9 @@ def fetch_real_model(names: tuple[str, ...] = REAL_MODELS) -> tuple[str, Path] |
 
     for name in names:
         try:
-            folder = Path(snapshot_download(name, allow_patterns=["*.safetensors", "*.json", "*.txt"]))
+            folder = Path(
+                snapshot_download(name, allow_patterns=["*.safetensors", "*.json", "*.txt"])
+            )
         except Exception as error:  # the client's errors have no common base
             print(f"Could not get {name}: {type(error).__name__}")
             continue

@@ -4,8 +4,8 @@
 #include "workers/codecs/codec.h"
 #include "workers/codecs/plane.h"
 
-enum layout { WHOLE, BY_BYTE, ROTATED, WINDOWED };
-enum { WIDEST = 8, CHUNK_OVERHEAD = 2 + WIDEST * Q_PLANE_OVERHEAD };
+enum layout { WHOLE, BY_BYTE, ROTATED, WINDOWED, BY_ROW };
+enum { DISTANCE_BYTES = 3, WIDEST = 8, CHUNK_OVERHEAD = 2 + WIDEST * Q_PLANE_OVERHEAD };
 
 static uint64_t stream_size(const struct q_coding *coding, unsigned stream, uint64_t elements) {
     (void)stream;
@@ -89,6 +89,23 @@ static bool encode_by_byte(const struct q_values *values, uint8_t **out, struct 
     return true;
 }
 
+/* Rows of a mask differ from the row above in a place or two, at a steady stride. */
+static bool encode_by_row(const struct q_values *values, uint8_t **out, struct q_scratch *scratch,
+                          struct q_error *err) {
+    const size_t length = q_dtype_bytes(values->dtype, values->count),
+                 distance = values->columns * width_of(values->dtype);
+    const uint8_t *bytes = values->data;
+    uint8_t *plane = q_scratch_room(scratch, Q_ROOM_FIRST, length, err);
+    if (!plane) return false;
+    memcpy(plane, bytes, distance);
+    for (size_t i = distance; i < length; i++)
+        plane[i] = (uint8_t)(bytes[i] - bytes[i - distance]);
+    *(*out)++ = BY_ROW;
+    q_store(*out, distance, DISTANCE_BYTES);
+    *out += DISTANCE_BYTES;
+    return q_plane_encode(plane, length, Q_PLANE_MATCHES, out, scratch, err);
+}
+
 /* Whether sampled values often equal a neighbour, as in masks, padding and pruned weights. Trained
  * weights almost never do, and skip the search for matches, which takes several times as long. */
 static bool looks_repetitive(const struct q_values *values) {
@@ -108,17 +125,28 @@ static bool looks_repetitive(const struct q_values *values) {
 static bool encode_as(enum layout layout, const struct q_values *values, uint8_t **out,
                       struct q_scratch *scratch, struct q_error *err) {
     if (layout == BY_BYTE) return encode_by_byte(values, out, scratch, err);
+    if (layout == BY_ROW) return encode_by_row(values, out, scratch, err);
     if (layout != WHOLE) return encode_fields(values, true, out, scratch, err);
     *(*out)++ = WHOLE;
     return q_plane_encode(values->data, q_dtype_bytes(values->dtype, values->count),
                           Q_PLANE_MATCHES, out, scratch, err);
 }
 
+/* `best` is the shortest length so far. ROTATED stands for both layouts of float fields. */
+static bool is_worth_trying(enum layout layout, const struct q_values *values, size_t best) {
+    const size_t width = width_of(values->dtype);
+    if (best < CHUNK_OVERHEAD) return false;
+    if (layout == BY_ROW)
+        return width && values->columns < values->count && best < values->count * width / 16;
+    return layout == WHOLE || (layout == BY_BYTE && width > 1) ||
+           (layout == ROTATED && has_float_fields(values->dtype));
+}
+
 static bool encode(const struct q_coding *coding, const struct q_values *values,
                    struct q_stream *streams, struct q_scratch *scratch, struct q_error *err) {
-    const bool fields = has_float_fields(values->dtype);
+
     uint8_t *end = streams[0].bytes;
-    if (fields && !looks_repetitive(values)) {
+    if (has_float_fields(values->dtype) && !looks_repetitive(values)) {
         const bool ok = encode_fields(values, false, &end, scratch, err);
         streams[0].length = (size_t)(end - streams[0].bytes);
         return ok;
@@ -126,9 +154,9 @@ static bool encode(const struct q_coding *coding, const struct q_values *values,
     uint8_t *trial =
         q_scratch_room(scratch, Q_ROOM_SECOND, stream_size(coding, 0, values->count), err);
     if (!trial) return false;
-    const enum layout last = fields ? ROTATED : width_of(values->dtype) > 1 ? BY_BYTE : WHOLE;
     streams[0].length = SIZE_MAX;
-    for (enum layout layout = WHOLE; layout <= last; layout++) {
+    for (enum layout layout = WHOLE; layout <= BY_ROW; layout++) {
+        if (!is_worth_trying(layout, values, streams[0].length)) continue;
         end = trial;
         if (!encode_as(layout, values, &end, scratch, err)) return false;
         const size_t length = (size_t)(end - trial);
@@ -183,6 +211,16 @@ static bool decode_whole(struct q_cursor *input, size_t length, uint8_t *values,
     return plane != NULL;
 }
 
+static bool decode_by_row(struct q_cursor *input, size_t length, uint8_t *values,
+                          struct q_scratch *scratch, struct q_error *err) {
+    const size_t distance = q_take_word(input, DISTANCE_BYTES);
+    if (!distance) return q_fail(err, Q_CORRUPT, "impossible row length");
+    if (!decode_whole(input, length, values, scratch, err)) return false;
+    for (size_t i = distance; i < length; i++)
+        values[i] = (uint8_t)(values[i] + values[i - distance]);
+    return true;
+}
+
 static bool decode(const struct q_coding *coding, const struct q_stream *streams, size_t count,
                    void *values, struct q_scratch *scratch, struct q_error *err) {
     struct q_cursor input = {.at = streams[0].bytes, .left = streams[0].length};
@@ -191,6 +229,8 @@ static bool decode(const struct q_coding *coding, const struct q_stream *streams
     bool ok;
     if (layout == WHOLE)
         ok = decode_whole(&input, q_dtype_bytes(dtype, count), values, scratch, err);
+    else if (layout == BY_ROW)
+        ok = decode_by_row(&input, q_dtype_bytes(dtype, count), values, scratch, err);
     else if (layout == BY_BYTE && width_of(dtype) > 1)
         ok = decode_by_byte(width_of(dtype), &input, count, values, scratch, err);
     else if ((layout == ROTATED || layout == WINDOWED) && has_float_fields(dtype))

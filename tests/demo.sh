@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# The body of `./dev demo [MODEL]`: the main jobs, through a daemon that lasts only this long.
+set -euo pipefail
+root=$(dirname "$(dirname "$(readlink -f "$0")")")
+work=$(mktemp -d)
+daemon=
+trap '[[ -z $daemon ]] || { kill "$daemon" && wait "$daemon"; }; rm -rf "$work"' EXIT
+
+model=${1:-$(PYTHONPATH=$root/tests "$root/.venv/bin/python" -m support.demo_model "$work")}
+[[ $model == hf://* ]] || model=$(realpath -s -- "$model")
+restored=restored
+[[ ! -f $model ]] || restored=restored.safetensors
+
+cd "$work"
+export PATH=$root/build:$PATH QUANTD_SOCKET=$work/quantd.sock
+quantd --config /dev/null --socket "$QUANTD_SOCKET" --state-dir state 2>log &
+daemon=$!
+until qctl status &>/dev/null; do
+    kill -0 "$daemon" 2>/dev/null || { daemon= && cat log && exit 2; }
+    sleep 0.02
+done
+
+show() {
+    local word line='$'
+    for word; do
+        if [[ $word == *' '* ]]; then line+=" \"$word\""; else line+=" $word"; fi
+    done
+    printf '\n%s\n' "$line"
+    "$@"
+}
+
+show qctl compress "$model" model.qz
+show qctl decompress model.qz "$restored"
+show qctl verify "$model" "$restored"
+show qctl query "SELECT tensor, shape, round(bits_per_weight, 2) AS bits, cosine, verdict
+    FROM results WHERE job_id = 1 ORDER BY source_bytes DESC LIMIT 5"
+
+printf '\nThe files and the daemon of this demo are now removed. To go on by yourself:\n'
+printf '  %s/build/qctl --help\n' "$root"

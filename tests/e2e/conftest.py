@@ -1,0 +1,79 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from support import models
+from support.daemon import BUILD, Daemon
+
+pytest.register_assert_rewrite("support.oracle")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: too slow or too large to repeat under a sanitizer")
+
+
+@pytest.fixture(scope="session")
+def daemon():
+    """Shared, so every test also shows that it kept serving through the ones before."""
+    with Daemon() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("QUANTD_SOCKET", raising=False)
+
+
+@pytest.fixture
+def model():
+    return models.save(Path("model.safetensors"), models.small_tensors(), {"format": "pt"})
+
+
+@pytest.fixture
+def sharded():
+    return models.save_sharded(Path("sharded"), models.small_tensors())
+
+
+@pytest.fixture
+def endless():
+    """A terabyte of holes: a job on it runs until the test ends it."""
+    return models.save_sparse(Path("endless.safetensors"), {"w": ("F32", [1 << 38])})
+
+
+@pytest.fixture
+def refused(daemon):
+    """Runs a job that must be refused with these words, and must leave no file behind."""
+
+    def run(*arguments, code, words=()):
+        before = sorted(os.listdir())
+        job = daemon.json(*arguments, status=2)
+        assert (job["state"], job["verdict"], job["error"]["code"]) == ("failed", None, code), job
+        for word in words:
+            assert str(word) in job["error"]["message"]
+        assert sorted(os.listdir()) == before
+        return job
+
+    return run
+
+
+@pytest.fixture
+def round_trip(daemon):
+    def run(source):
+        packed, restored = Path("packed.qz"), Path("restored")
+        before = models.digests(source)
+        job = daemon.json("compress", source, packed, "--force")
+        daemon.run("decompress", packed, restored, "--force")
+        assert models.digests(restored) == before == models.digests(source)
+        return job
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def sanitized():
+    """Whether the programs are built with a sanitizer, and so run many times slower."""
+    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+    return any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options)

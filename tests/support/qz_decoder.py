@@ -1,0 +1,135 @@
+"""A second decoder for .qz, written from docs/qz-format.md and sharing nothing with the first."""
+
+import io
+import math
+import struct
+
+import numpy as np
+import xxhash
+import zstandard
+
+from support.models import BITS
+
+HEADER = struct.Struct("<8sIIQQQQ")
+MAGIC = b"\x89QZ\r\n\x1a\n\0"
+
+
+def varint(stream: io.BytesIO) -> int:
+    value = shift = 0
+    while True:
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            return value
+
+
+def string(stream: io.BytesIO) -> bytes:
+    return stream.read(varint(stream))
+
+
+def plane(stream: io.BytesIO, length: int) -> np.ndarray:
+    kind = stream.read(1)[0]
+    if kind == 0:
+        data = stream.read(length)
+    elif kind == 1:
+        data = stream.read(1) * length
+    else:
+        frame = stream.read(int.from_bytes(stream.read(3), "little"))
+        data = zstandard.ZstdDecompressor().decompress(frame, max_output_size=length)
+    assert kind <= 2 and len(data) == length
+    return np.frombuffer(data, np.uint8)
+
+
+def rotated_words(stream: io.BytesIO, count: int) -> np.ndarray:
+    high, low = (plane(stream, count).astype(np.uint16) for _ in range(2))
+    return (low & 1) << 15 | high << 7 | low >> 1
+
+
+def windowed_words(stream: io.BytesIO, count: int) -> np.ndarray:
+    base, groups = stream.read(1)[0], count // 128
+    coded = plane(stream, count).astype(np.uint16)
+    packed = plane(stream, count - 32 * groups).astype(np.uint16)
+    thirds = packed[: 96 * groups].reshape(groups, 3, 32)
+    fourth = thirds[:, 0] >> 6 | thirds[:, 1] >> 6 << 2 | thirds[:, 2] >> 6 << 4
+    grouped = np.concatenate([thirds, fourth[:, None]], axis=1).ravel()
+    rest = np.concatenate([grouped, packed[96 * groups :]])
+    exponent = np.where(coded >> 2, (coded >> 2) + base, 0).astype(np.uint16)
+    return (rest >> 5 & 1) << 15 | exponent << 7 | (coded & 3) << 5 | rest & 31
+
+
+def lossless(block: bytes, dtype: str, count: int) -> bytes:
+    stream, width = io.BytesIO(block), BITS[dtype] // 8
+    layout = stream.read(1)[0]
+    if layout == 0:
+        values = plane(stream, count * BITS[dtype] // 8)
+    elif layout == 1:
+        values = np.stack([plane(stream, count) for _ in range(width)], axis=1)
+    elif layout == 4:
+        distance = int.from_bytes(stream.read(3), "little")
+        values = plane(stream, count * BITS[dtype] // 8).copy()
+        for at in range(distance, len(values), distance):
+            row = values[at : at + distance]
+            row += values[at - distance :][: len(row)]
+    else:
+        values = {2: rotated_words, 3: windowed_words}[layout](stream, count)
+        if dtype == "F32":
+            byte1, byte0 = (plane(stream, count).astype(np.uint32) for _ in range(2))
+            values = values.astype(np.uint32) << 16 | byte1 << 8 | byte0
+    assert not stream.read()
+    return values.tobytes()
+
+
+def decode(file: bytes, layouts: set[int] | None = None) -> bytes:
+    """The source file. Adds the layouts that it meets to `layouts`."""
+    magic, version, features, index_at, index_length, index_sum, header_sum = HEADER.unpack_from(
+        file
+    )
+    assert (magic, version, features) == (MAGIC, 1, 0)
+    assert xxhash.xxh3_64_intdigest(file[:40]) == header_sum
+    assert len(file) == index_at + index_length
+    assert xxhash.xxh3_64_intdigest(file[index_at:]) == index_sum
+    index = io.BytesIO(zstandard.ZstdDecompressor().decompress(file[index_at:]))
+
+    blocks, at, pieces = [], HEADER.size, []
+    while index.tell() < len(index.getbuffer()):
+        if varint(index) == 1:
+            _name, dtype = string(index), string(index).decode()
+            elements = math.prod([varint(index) for _ in range(varint(index))])
+        else:
+            dtype, elements = "U8", varint(index)
+        assert (varint(index), string(index)) == (1, b"")
+        step = varint(index)
+        for first in range(0, elements, step):
+            if not (number := varint(index)):
+                blocks.append(file[at : (at := at + varint(index))])
+                assert xxhash.xxh3_64_intdigest(blocks[-1]).to_bytes(8, "little") == index.read(8)
+            block = blocks[number - 1] if number else blocks[-1]
+            pieces.append(lossless(block, dtype, min(step, elements - first)))
+    assert at == index_at
+    if layouts is not None:
+        layouts.update(block[0] for block in blocks)
+    return b"".join(pieces)
+
+
+def copied_file_checksum(data: bytes) -> int:
+    chain = 0
+    for at in range(0, len(data), 1 << 18):
+        piece = xxhash.xxh3_64_intdigest(data[at : at + (1 << 18)])
+        chain = xxhash.xxh3_64_intdigest(piece.to_bytes(8, "little"), seed=chain)
+    return chain
+
+
+def with_index(file: bytes, index: bytes, version: int = 1, features: int = 0) -> bytes:
+    """The file's blocks under another index and header, whose checksums are right."""
+    index_at, frame = HEADER.unpack_from(file)[3], zstandard.ZstdCompressor().compress(index)
+    fields = HEADER.pack(
+        MAGIC, version, features, index_at, len(frame), xxhash.xxh3_64_intdigest(frame), 0
+    )[:40]
+    return (
+        fields + xxhash.xxh3_64_intdigest(fields).to_bytes(8, "little") + file[48:index_at] + frame
+    )
+
+
+def index_of(file: bytes) -> bytes:
+    return zstandard.ZstdDecompressor().decompress(file[HEADER.unpack_from(file)[3] :])
