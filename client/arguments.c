@@ -9,7 +9,7 @@ static const struct command *const commands[] = {
     &command_compress, &command_decompress, &command_verify,  &command_check,  &command_inspect,
     &command_jobs,     &command_show,       &command_results, &command_query,  &command_wait,
     &command_pause,    &command_resume,     &command_retry,   &command_cancel, &command_rm,
-    &command_status,   &command_shutdown};
+    &command_status,   &command_selftest,   &command_shutdown};
 
 #define EVERY_COMMAND "json socket no-start help"
 #define EVERY_JOB                                                                                  \
@@ -17,7 +17,13 @@ static const struct command *const commands[] = {
     "max-abs-error"
 
 static const struct option options[] = {
-    {"codec", "NAME", Q_FIELD_TEXT, true, "how to compress (default lossless)"},
+    {"codec", "NAME", Q_FIELD_TEXT, true, "lossless (default), mlx, kgroup, tq3 or tq4"},
+    {"bits", "N", Q_FIELD_INTEGER, true, "mlx: 2 to 6, or 8; kgroup: 4 or 8 (default 4)"},
+    {"group", "N", Q_FIELD_INTEGER, true, "weights per scale (default: mlx 64, kgroup 32)"},
+    {"plain", NULL, Q_FIELD_FLAG, true, "the upstream rule and bytes, with no search"},
+    {"keep", "GLOB", Q_FIELD_TEXTS, true, "leave the tensors that match exact; may be repeated"},
+    {"recipe", "FILE", Q_FIELD_TEXT, false, "codec options for each tensor, in YAML"},
+    {"matmul", NULL, Q_FIELD_FLAG, true, "also compare matrix products, by the candidate's kernel"},
     {"dtype", "TYPE", Q_FIELD_TEXT, true, "write floats as f32, f16 or bf16"},
     {"only", "GLOB", Q_FIELD_TEXTS, true, "only the tensors that match; may be repeated"},
     {"partial", NULL, Q_FIELD_FLAG, true, "a tensor that the candidate lacks only warns"},

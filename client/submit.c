@@ -5,8 +5,17 @@
 #include "client/commands.h"
 #include "client/connect.h"
 #include "client/print.h"
-#include "client/rpc.h"
+#include "client/recipe.h"
 #include "client/summary.h"
+#include "client/table.h"
+
+static void add_outcome(struct q_buffer *out, const struct q_json *remark) {
+    if (q_json_flag(remark, "kept"))
+        q_buffer_add_text(out, "kept exactly");
+    else
+        q_buffer_printf(out, "%s bits, group %s", q_json_text(remark, "bits", ""),
+                        q_json_text(remark, "group", ""));
+}
 
 static void print_price(const struct q_json *price) {
     const bool estimated = q_json_flag(price, "output_is_estimate");
@@ -18,14 +27,21 @@ static void print_price(const struct q_json *price) {
     say("  reads    %s", size_at(price, "input_bytes").text);
     if (q_json_get(price, "output_bytes")) {
         const double free_bytes = q_json_real(price, "disk_free_bytes", 0);
-        say("  writes   %s%s (%.1f%%) to %s", estimated ? "about " : "",
+        say("  writes   %s%s (%.1f%%, %.2f bits per weight) to %s", estimated ? "about " : "",
             size_at(price, "output_bytes").text, 100 * output / input,
-            q_json_text(price, "destination", ""));
+            q_json_real(price, "bits_per_weight", 0), q_json_text(price, "destination", ""));
         say("  disk     %s at most, of %s free%s", size_at(price, "disk_bytes").text,
             size_at(price, "disk_free_bytes").text, output > free_bytes ? ": it will not fit" : "");
     }
     say("  memory   about %s", size_at(price, "memory_bytes").text);
     print_notes(price);
+    static const struct column columns[] = {{"tensor", "tensor"},
+                                            {.heading = "becomes", .add = add_outcome},
+                                            {"stored_bytes", "size", CELL_SIZE},
+                                            {"bits_per_weight", "bits", CELL_BITS},
+                                            {"reason", "because"},
+                                            {0}};
+    table_add(&(struct table){.columns = columns, .indent = "  "}, q_json_get(price, "remarks"));
 }
 
 static enum exit_status submit(struct client *client) {
@@ -36,7 +52,6 @@ static enum exit_status submit(struct client *client) {
     const char *second = client->word_count < 2
                              ? NULL
                              : (compares ? model_path : plain_path)(client, client->words[1]);
-    connect_to_daemon(client);
 
     struct request request;
     request_begin(client, &request, "submit");
@@ -47,7 +62,10 @@ static enum exit_status submit(struct client *client) {
     put_number_option(client, "priority", &request.params);
     q_put_object(&request.params, "options");
     put_job_options(client, &request.params);
+    if (option_value(client, "recipe"))
+        put_recipe(client, option_value(client, "recipe"), &request.params);
     q_put_end(&request.params);
+    connect_to_daemon(client);
     if (waits) catch_interrupts();
     const struct q_json *result = must(client, request_run(client, &request));
 
@@ -70,13 +88,17 @@ const struct command command_compress = {
     .summary = "compress a model, checking every tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "codec",
+    .options = "codec bits group plain keep recipe",
     .description =
-        "Compresses a model. A file becomes one .qz file. A directory becomes a directory in\n"
-        "which weight files are .qz and the rest are copied. Every chunk is decoded again and\n"
-        "compared with its source, and DST appears only when it is whole.",
+        "Compresses a model. lossless, tq3 and tq4 write .qz: one file, or a directory like the\n"
+        "source. mlx writes a checkpoint for mlx-lm, and kgroup one for transformers. Every chunk\n"
+        "is decoded again and compared with its source, and DST appears only when it is whole.\n"
+        "\nIn a recipe, a tensor takes the first rule that matches it:\n"
+        "  codec: mlx\n  rules:\n    - {match: \"*.down_proj.weight\", bits: 6}\n    - {match: "
+        "\"lm_head.*\", keep: true}",
     .examples = "  qctl compress model.safetensors model.qz\n"
-                "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.qz --dry-run\n",
+                "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol-4bit --codec mlx\n"
+                "  qctl compress model/ mixed/ --recipe mixed.yaml --dry-run\n",
     .submits = true,
     .run = submit};
 
@@ -88,8 +110,8 @@ const struct command command_decompress = {
     .most_words = 2,
     .options = "dtype only",
     .description =
-        "Restores a compressed model as it was laid out. A DST that ends in .safetensors gets all\n"
-        "the tensors in one file.",
+        "Restores a .qz as it was laid out, or turns an MLX, compressed-tensors or FP8 model into\n"
+        "plain floats. A DST that ends in .safetensors gets all the tensors in one file.",
     .examples = "  qctl decompress model.qz model.safetensors\n"
                 "  qctl decompress smol.qz embeddings.safetensors --only '*embed*' --dtype f32\n",
     .submits = true,
@@ -101,7 +123,7 @@ const struct command command_verify = {
     .summary = "compare two models, tensor by tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "only partial",
+    .options = "only partial matmul",
     .description = "Compares each tensor of REFERENCE with its namesake in CANDIDATE, whatever "
                    "their formats,\n"
                    "dtypes and shards. Exits with 1 if any fails.",

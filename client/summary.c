@@ -62,11 +62,14 @@ static void print_output(const struct q_json *job, const struct q_json *summary)
 }
 
 static void print_worst(const struct q_json *job, const struct q_json *summary) {
-    static const struct column columns[] = {{.heading = "worst tensors", .add = add_subject},
-                                            {"cosine", "cosine", CELL_COSINE},
-                                            {"relative_mse", "rel. MSE", CELL_ERROR},
-                                            {"max_abs_error", "max error", CELL_ERROR},
-                                            {0}};
+    const bool products = q_json_flag(q_json_get(job, "options"), "matmul");
+    const struct column columns[] = {
+        {.heading = "worst tensors", .add = add_subject},
+        {"cosine", "cosine", CELL_COSINE},
+        {"relative_mse", "rel. MSE", CELL_ERROR},
+        {"max_abs_error", "max error", CELL_ERROR},
+        {products ? "matmul_relative_error" : NULL, products ? "matmul error" : NULL, CELL_ERROR},
+        {0}};
     const struct q_json *worst = q_json_get(job, "worst");
     const int64_t flagged =
         q_json_integer(summary, "failed", 0) + q_json_integer(summary, "warned", 0);
@@ -95,6 +98,9 @@ void print_summary(const struct q_json *job) {
     const struct q_json *summary = q_json_get(job, "summary");
     print_headline(job, summary);
     print_output(job, summary);
+    const struct q_json *kept = q_json_get(summary, "kept_bytes");
+    Q_JSON_EACH (reason, kept)
+        say("  kept %s exactly: %s", size_at(kept, reason->key).text, reason->key);
     print_notes(summary);
     print_worst(job, summary);
 }

@@ -27,6 +27,8 @@ static void add_value(struct q_buffer *out, const struct q_json *value, enum cel
     else if (cell == CELL_SIZE || cell == CELL_COUNT)
         q_buffer_add_text(
             out, (cell == CELL_SIZE ? q_size_label : q_count_label)((uint64_t)number).text);
+    else if (cell == CELL_PRECISE)
+        q_buffer_printf(out, "%.8g", number);
     else if (cell == CELL_ERROR)
         q_buffer_printf(out, number == 0 ? "%.0f" : "%.2e", number);
     else

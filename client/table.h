@@ -4,7 +4,7 @@
 #include "client/client.h"
 #include "client/rpc.h"
 
-enum cell { CELL_TEXT, CELL_COUNT, CELL_SIZE, CELL_COSINE, CELL_ERROR, CELL_BITS };
+enum cell { CELL_TEXT, CELL_COUNT, CELL_SIZE, CELL_COSINE, CELL_ERROR, CELL_BITS, CELL_PRECISE };
 
 struct column {
     const char *key, *heading;

@@ -33,6 +33,7 @@
     X(Q_BAD_CONFIG, "bad_config")                                                                  \
     X(Q_NO_DAEMON, "no_daemon")                                                                    \
     X(Q_ALREADY_RUNNING, "already_running")                                                        \
+    X(Q_UNFIT, "internal_error") /* a job plans again, and so never ends with this */              \
     X(Q_INTERNAL, "internal_error")
 
 enum q_code {

@@ -1,5 +1,6 @@
 #include "common/json_tree.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/numbers.h"
@@ -67,7 +68,10 @@ double q_json_real(const struct q_json *object, const char *key, double otherwis
 int64_t q_json_integer(const struct q_json *object, const char *key, int64_t otherwise) {
     int64_t value;
     const char *text = q_json_text(object, key, "");
-    return q_parse_integer(text, INT64_MIN, INT64_MAX, &value) ? value : otherwise;
+    if (q_parse_integer(text, INT64_MIN, INT64_MAX, &value)) return value;
+    /* Some tools write 4 as 4.0. */
+    const double real = q_json_real(object, key, 0.5);
+    return real == floor(real) && fabs(real) < 0x1p53 ? (int64_t)real : otherwise;
 }
 
 bool q_json_flag(const struct q_json *object, const char *key) {
@@ -85,9 +89,10 @@ static bool has_type(const struct q_json *value, enum q_field_type type) {
     case Q_FIELD_REAL: return value->type == Q_JSON_NUMBER && q_parse_real(value->text, &real);
     case Q_FIELD_TEXT: return value->type == Q_JSON_STRING;
     case Q_FIELD_OBJECT: return value->type == Q_JSON_OBJECT;
+    case Q_FIELD_OBJECTS:
     case Q_FIELD_TEXTS:
         Q_JSON_EACH (item, value)
-            if (item->type != Q_JSON_STRING) return false;
+            if (item->type != (type == Q_FIELD_TEXTS ? Q_JSON_STRING : Q_JSON_OBJECT)) return false;
         return value->type == Q_JSON_ARRAY;
     }
     return false;
@@ -95,8 +100,9 @@ static bool has_type(const struct q_json *value, enum q_field_type type) {
 
 static bool check_member(const struct q_json *member, const struct q_field *fields,
                          struct q_error *err) {
-    static const char *const wanted[] = {"true or false", "a whole number",    "a number",
-                                         "a string",      "a list of strings", "an object"};
+    static const char *const wanted[] = {"true or false",    "a whole number",    "a number",
+                                         "a string",         "a list of strings", "an object",
+                                         "a list of objects"};
     struct q_nearest nearest = {.typed = member->key};
     for (; fields->name; fields++) {
         if (strcmp(fields->name, member->key) == 0)

@@ -33,7 +33,8 @@ enum q_field_type {
     Q_FIELD_REAL,
     Q_FIELD_TEXT,
     Q_FIELD_TEXTS,
-    Q_FIELD_OBJECT
+    Q_FIELD_OBJECT,
+    Q_FIELD_OBJECTS
 };
 
 struct q_field {

@@ -12,6 +12,12 @@ static bool record(void *context, const struct q_result *results, size_t count,
                                count, err);
 }
 
+static bool forget(void *context, struct q_error *err) {
+    struct q_entry *entry = context;
+    entry->results = 0;
+    return q_store_start_run(entry->queue->store, entry->id, err);
+}
+
 static bool wrote(void *context, const char *identity) {
     const struct q_entry *entry = context;
     return q_reader_has_published(entry->queue->store->path, identity);
@@ -35,7 +41,7 @@ static bool fill(struct q_entry *entry, const struct q_job_row *row, struct q_er
     job->priority = row->priority;
     job->checkpoint_seconds = entry->queue->config->checkpoint_seconds;
     job->pool = entry->queue->pool;
-    job->host = (struct q_job_host){entry, record, wrote};
+    job->host = (struct q_job_host){entry, record, forget, wrote};
     return job->journal_path &&
            q_request_parse(&job->request, row->kind, source, destination, options, err);
 }

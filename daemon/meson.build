@@ -11,6 +11,7 @@ daemon_sources = files(
   'methods_inspect.c',
   'methods_query.c',
   'methods_records.c',
+  'methods_selftest.c',
   'queue.c',
   'reader.c',
   'server.c',

@@ -9,6 +9,7 @@ q_handler q_method_submit, q_method_watch, q_method_wait, q_method_pause, q_meth
 q_handler q_method_show, q_method_jobs, q_method_results;
 q_handler q_method_query;
 q_handler q_method_inspect;
+q_handler q_method_selftest;
 
 /* The job that the call names, or else the caller's latest. */
 bool q_call_job(struct q_call *call, int64_t *job, struct q_error *err);

@@ -1,9 +1,11 @@
 #include "daemon/methods.h"
+#include "workers/formats/quantized.h"
 #include "workers/jobs/inspect.h"
 
 static bool open_model(struct q_model *model, const char *path, struct q_error *err) {
     if (*path != '/') return q_fail(err, Q_INVALID, "\"%.500s\" must be an absolute path", path);
-    return q_model_list(model, path, false, err) && q_model_open(model, err);
+    return q_model_list(model, path, false, err) && q_model_open(model, err) &&
+           q_model_fold(model, Q_FOLD_AS_DEFINED, err);
 }
 
 static bool list_tensors(struct q_call *call, const struct q_model *model, struct q_writer *result,

@@ -17,7 +17,7 @@ enum { WORST_IN_JOB = 5 };
 #define METRIC_COLUMN(name) #name ", "
 #define SELECT_RESULTS                                                                             \
     "SELECT job_id, file, tensor, shape AS 'shape:json', dtype, codec, device, " Q_METRICS(        \
-        METRIC_COLUMN) "matmul_relative_error, verdict, diagnosis, detail FROM result WHERE "      \
+        METRIC_COLUMN) "verdict, diagnosis, detail FROM result WHERE "                             \
                        "job_id = ? "
 #define WORST_FIRST "ORDER BY severity DESC, loss DESC, position LIMIT ?"
 

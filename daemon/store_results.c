@@ -26,7 +26,8 @@ static void bind_texts(sqlite3_stmt *insert, int *column, const struct q_result 
     const char *const texts[] = {result->file,
                                  tensor ? tensor->name : NULL,
                                  tensor ? shape : NULL,
-                                 tensor ? q_dtypes[tensor->coding.dtype].name : NULL,
+                                 tensor ? q_dtypes[q_coding_plain_dtype(&tensor->coding)].name
+                                        : NULL,
                                  *result->codec.text ? result->codec.text : NULL,
                                  q_verdict_names[result->verdict],
                                  result->diagnosis,

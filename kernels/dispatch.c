@@ -18,12 +18,18 @@ struct q_kernels q_kernels_for(unsigned cpu) {
     q_install_compare_c(&kernels);
     q_install_convert_c(&kernels);
     q_install_fields_c(&kernels);
+    q_install_groups_c(&kernels);
+    q_install_matmul_c(&kernels);
+    q_install_turboquant_c(&kernels);
 #ifdef Q_HAVE_AVX2
     if (cpu & Q_CPU_AVX2) {
         kernels.name = "avx2";
         q_install_compare_avx2(&kernels);
         q_install_convert_avx2(&kernels);
         q_install_fields_avx2(&kernels);
+        q_install_groups_avx2(&kernels);
+        q_install_matmul_avx2(&kernels);
+        q_install_turboquant_avx2(&kernels);
     }
 #else
     (void)cpu;

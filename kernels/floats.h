@@ -69,3 +69,17 @@ Q_SPECIALISED void q_float_put(enum q_float type, void *values, size_t index, fl
                                                  : q_float_bits(value);
     memcpy((char *)values + index * q_float_width(type), &bits, q_float_width(type));
 }
+
+/* The nearest value of that type. */
+static inline float q_float_rounded(enum q_float type, float value) {
+    if (type == Q_FLOAT_F16) return q_from_f16(q_to_f16(value));
+    return type == Q_FLOAT_BF16 ? q_float_from_bits(q_to_bf16(value) << 16) : value;
+}
+
+/* Output `index`, from 0, of SplitMix64. */
+static inline uint64_t q_split_mix(uint64_t seed, uint64_t index) {
+    uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+}

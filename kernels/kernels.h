@@ -2,16 +2,11 @@
  * every other version gives the same bits. Pointers need no alignment. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "kernels/quantized.h"
 
 enum { Q_CPU_AVX2 = 1 }; /* with FMA and F16C */
 
-/* The float types that kernels read directly. */
-enum q_float { Q_FLOAT_F32, Q_FLOAT_BF16, Q_FLOAT_F16, Q_FLOAT_TYPES };
-
-/* `compare` and `survey` may read, and ignore, this many bytes past their input. */
+/* Kernels that measure, or that read or write codes, may go this many bytes past the end. */
 enum { Q_KERNEL_SLACK = 32 };
 
 /* Over a reference a and a candidate b, with d = a - b. Products of f32 values are exact in f64 and
@@ -77,6 +72,26 @@ struct q_kernels {
                       uint8_t *byte0);
     void (*join_f32)(const uint8_t *words, const uint8_t *byte1, const uint8_t *byte0, size_t count,
                      uint8_t *values);
+
+    /* The values are finite. Under the plain affine rule, scales and biases are not yet rounded. */
+    void (*fit)(const struct q_grid *grid, const float *values, size_t groups, float *scales,
+                float *biases);
+    void (*quantize)(const struct q_grid *grid, const float *values, size_t groups,
+                     const float *scales, const float *biases, uint8_t *codes);
+    void (*dequantize)(const struct q_packed *weights, float *out);
+
+    void (*tq_encode)(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
+    void (*tq_decode)(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
+
+    /* out[m][n] is row m of x times row n of the weights. */
+    void (*matmul_f32)(const float *weights, size_t rows, size_t columns, const float *x,
+                       size_t x_rows, float *out);
+    /* For weights with biases. */
+    void (*matmul_affine)(const struct q_packed *weights, const float *x, size_t x_rows,
+                          float *out);
+    /* For 4-bit codes whose zero point is 8, in groups that are a multiple of 32. */
+    void (*matmul_int4)(const struct q_packed *weights, const struct q_activations *x, void *room,
+                        float *out);
 };
 
 unsigned q_cpu_features(void);

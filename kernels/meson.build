@@ -1,13 +1,20 @@
 portable_sources = files(
   'dispatch.c',
+  'tq_tables.c',
   'c/compare.c',
   'c/convert.c',
   'c/fields.c',
+  'c/groups.c',
+  'c/matmul.c',
+  'c/turboquant.c',
 )
 avx2_sources = files(
   'avx2/compare.c',
   'avx2/convert.c',
   'avx2/fields.c',
+  'avx2/groups.c',
+  'avx2/matmul.c',
+  'avx2/turboquant.c',
 )
 
 vector_kernels = []

@@ -32,8 +32,9 @@ show() {
 show qctl compress "$model" model.qz
 show qctl decompress model.qz "$restored"
 show qctl verify "$model" "$restored"
-show qctl query "SELECT tensor, shape, round(bits_per_weight, 2) AS bits, cosine, verdict
-    FROM results WHERE job_id = 1 ORDER BY source_bytes DESC LIMIT 5"
+show qctl compress "$model" model-4bit --codec mlx
+show qctl query "SELECT tensor, round(bits_per_weight, 2) AS bits, round(cosine, 5) AS cosine,
+    round(snr_db, 1) AS snr_db, worst_row FROM results WHERE job_id = 4 ORDER BY cosine LIMIT 5"
 
 printf '\nThe files and the daemon of this demo are now removed. To go on by yourself:\n'
 printf '  %s/build/qctl --help\n' "$root"

@@ -1,8 +1,9 @@
 executable('codec-speed', 'bench/codec_speed.c', dependencies: workers)
+executable('matmul-speed', 'bench/matmul_speed.c', dependencies: workers)
 
 cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
 foreach suite, names : {
-  'kernels': ['compare', 'fields'],
+  'kernels': ['compare', 'fields', 'quantized'],
   'unit': ['journal', 'lossless', 'measure', 'pool', 'text'],
 }
   foreach name : names

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "common/bytes.h"
+#include "kernels/codes.h"
 #include "kernels/floats.h"
 
 const struct q_dtype_traits q_dtypes[Q_DTYPES] = {
@@ -81,13 +82,6 @@ static const float *values_of(enum q_dtype dtype) {
     return small_values[dtype];
 }
 
-/* Types under 8 bits are packed low bit first. */
-static unsigned code_at(const uint8_t *bytes, size_t index, unsigned bits) {
-    const size_t bit = index * bits;
-    const unsigned next = bit % 8 + bits > 8 ? bytes[bit / 8 + 1] : 0;
-    return (bytes[bit / 8] | next << 8) >> bit % 8 & ((1U << bits) - 1);
-}
-
 long double q_dtype_value(enum q_dtype dtype, const void *values, size_t index) {
     const uint8_t *bytes = values;
     double wide;
@@ -102,7 +96,7 @@ long double q_dtype_value(enum q_dtype dtype, const void *values, size_t index) 
     case Q_BF16: return q_float_at(Q_FLOAT_BF16, values, index);
     case Q_F32: return q_float_at(Q_FLOAT_F32, values, index);
     case Q_F64: memcpy(&wide, bytes + 8 * index, sizeof wide); return wide;
-    default: return values_of(dtype)[code_at(bytes, index, q_dtypes[dtype].bits)];
+    default: return values_of(dtype)[q_code_at(bytes, index, q_dtypes[dtype].bits)];
     }
 }
 
@@ -125,4 +119,11 @@ void q_dtype_widen(const struct q_kernels *kernels, enum q_dtype dtype, const vo
         for (size_t i = 0; i < count; i++)
             out[i] = round_to_odd(q_dtype_value(dtype, values, i));
     }
+}
+
+void q_dtype_narrow(const struct q_kernels *kernels, enum q_dtype dtype, const float *values,
+                    size_t count, void *out) {
+    enum q_float type;
+    q_dtype_as_float(dtype, &type);
+    if (out != values) kernels->narrow[type](values, count, out);
 }

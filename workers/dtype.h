@@ -66,3 +66,6 @@ long double q_dtype_value(enum q_dtype dtype, const void *values, size_t index);
 /* Exact if the type fits f32. Others round to odd, so that narrowing again rounds only once. */
 void q_dtype_widen(const struct q_kernels *kernels, enum q_dtype dtype, const void *values,
                    size_t count, float *out);
+/* To F32, F16 or BF16. F32 may be narrowed onto itself. */
+void q_dtype_narrow(const struct q_kernels *kernels, enum q_dtype dtype, const float *values,
+                    size_t count, void *out);

@@ -9,6 +9,11 @@ enum q_room {
     /* the pipeline */
     Q_ROOM_REFERENCE,
     Q_ROOM_CANDIDATE,
+    /* views */
+    Q_ROOM_CODES,
+    Q_ROOM_SCALES,
+    Q_ROOM_PART,
+    Q_ROOM_ROWS,
     /* formats */
     Q_ROOM_STORED,
     Q_ROOM_DECODED,

@@ -1,17 +1,6 @@
 #include "kernels/avx2/install.h"
 #include "kernels/avx2/vectors.h"
 
-static inline __m128i to_bf16(__m256 values) {
-    const __m256i bits = _mm256_castps_si256(values);
-    const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-    const __m256i rounded =
-        _mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7fff));
-    const __m256i quiet = _mm256_or_si256(bits, _mm256_set1_epi32(0x400000));
-    const __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
-    const __m256i words = _mm256_srli_epi32(_mm256_blendv_epi8(rounded, quiet, is_nan), 16);
-    return _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
-}
-
 Q_SPECIALISED void widen(enum q_float type, const void *values, size_t count, float *out) {
     size_t i = 0;
     for (; i + 8 <= count; i += 8)
@@ -25,8 +14,7 @@ Q_SPECIALISED void narrow(enum q_float type, const float *values, size_t count, 
     for (; i + 8 <= count; i += 8) {
         const __m256 wide = _mm256_loadu_ps(values + i);
         void *at = (char *)out + 2 * i;
-        _mm_storeu_si128(at, type == Q_FLOAT_F16 ? _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT)
-                                                 : to_bf16(wide));
+        _mm_storeu_si128(at, narrow_floats(type, wide));
     }
     for (; i < count; i++)
         q_float_put(type, out, i, values[i]);

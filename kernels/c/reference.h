@@ -6,6 +6,9 @@
 void q_install_compare_c(struct q_kernels *kernels);
 void q_install_convert_c(struct q_kernels *kernels);
 void q_install_fields_c(struct q_kernels *kernels);
+void q_install_groups_c(struct q_kernels *kernels);
+void q_install_matmul_c(struct q_kernels *kernels);
+void q_install_turboquant_c(struct q_kernels *kernels);
 
 void q_split_rotated_c(const uint8_t *words, size_t count, uint8_t *high, uint8_t *low);
 void q_join_rotated_c(const uint8_t *high, const uint8_t *low, size_t count, uint8_t *words);
@@ -18,3 +21,5 @@ void q_split_f32_c(const uint8_t *values, size_t count, uint8_t *words, uint8_t 
                    uint8_t *byte0);
 void q_join_f32_c(const uint8_t *words, const uint8_t *byte1, const uint8_t *byte0, size_t count,
                   uint8_t *values);
+void q_tq_encode_c(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
+void q_tq_decode_c(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);

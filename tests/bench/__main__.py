@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import lossless, scale, verify
+from bench import divergence, lossless, quantize, scale, verify
 from bench.harness import Bench
 
 SECTIONS = {
@@ -19,6 +19,11 @@ SECTIONS = {
         scale.memory,
         scale.many,
         scale.status,
+        quantize.errors,
+        quantize.encoders,
+        quantize.matmul,
+        quantize.lossy_memory,
+        divergence.divergence,
     )
 }
 

@@ -1,7 +1,9 @@
 """Timing side by side, and reporting against targets."""
 
+import json
 import math
 import shutil
+import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from support import models
+from support.daemon import BUILD
 
 ROUNDS = 7
 
@@ -41,6 +44,12 @@ def timed(action: Callable[[], object], output: Path | None = None) -> Callable[
         return time.perf_counter() - start
 
     return run
+
+
+def codec_time(bare: Path, direction: str, codec: str, mode: str = "tuned") -> Callable[[], float]:
+    """A runner for a codec alone, at its default settings, on a file of bare bf16 values."""
+    command = [BUILD / "tests/codec-speed", bare, codec, "0", "0", mode]
+    return lambda: json.loads(subprocess.check_output(command))[direction]
 
 
 def rate(size: int, seconds: float) -> str:

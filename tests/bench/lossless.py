@@ -1,15 +1,15 @@
 """The lossless codec beside ZipNN and zstd."""
 
-import json
+import ctypes
 import subprocess
 from functools import partial
 from pathlib import Path
 
 from zipnn import ZipNN
 
-from bench.harness import Bench, race, rate, remove, timed
+from bench.harness import Bench, codec_time, race, rate, remove, timed
 from support import models
-from support.daemon import BUILD, Daemon
+from support.daemon import Daemon
 
 ZIPNN_TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 
@@ -36,6 +36,16 @@ def size(bench: Bench) -> None:
     remove(packed)
 
 
+def keep_freed_memory(keep: bool) -> None:
+    """ZipNN allocates its whole output, so its speed depends on whether the pages are new."""
+    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1 if keep else 128 << 10)
+    libc.mallopt(mmap_threshold, 128 << 10)
+    libc.mallopt(mmap_max, 0 if keep else 65536)
+    libc.malloc_trim(0)
+
+
 def codec_on(bench: Bench, name: str, path: Path) -> None:
     data = path.read_bytes()
     data = data[8 + int.from_bytes(data[:8], "little") :]
@@ -44,27 +54,18 @@ def codec_on(bench: Bench, name: str, path: Path) -> None:
     peer = zipnn("BF16", 1)
     packed = bytes(peer.compress(bytearray(data)))
 
-    def ours(direction: str) -> float:
-        return json.loads(subprocess.check_output([BUILD / "tests/codec-speed", "BF16", bare]))[
-            direction
-        ]
-
     def theirs_in() -> float:
         copy = bytearray(data)  # ZipNN reorders its input in place
         return timed(lambda: peer.compress(copy))()
 
-    for direction, theirs, target in (
-        ("compress", theirs_in, 1.5),
-        ("decompress", timed(lambda: peer.decompress(packed)), 2),
-    ):
-        best = race(ours=partial(ours, direction), theirs=theirs)
-        figures = f"{rate(len(data), best['ours'])}, ZipNN {rate(len(data), best['theirs'])}"
-        bench.report(
-            f"codec alone, {direction}, {name}",
-            figures,
-            best["theirs"] / best["ours"],
-            least=target,
-        )
+    runs = (("compress", theirs_in, 1.5), ("decompress", timed(lambda: peer.decompress(packed)), 2))
+    for memory in ("reused", "fresh"):
+        keep_freed_memory(memory == "reused")
+        for direction, theirs, target in runs:
+            best = race(ours=codec_time(bare, direction, "lossless"), theirs=theirs)
+            figures = f"{rate(len(data), best['ours'])}, ZipNN {rate(len(data), best['theirs'])}"
+            what = f"codec alone, {direction}, {name}, ZipNN in {memory} memory"
+            bench.report(what, figures, best["theirs"] / best["ours"], least=target)
     remove(bare)
 
 

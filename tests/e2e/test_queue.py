@@ -210,3 +210,23 @@ def test_what_each_state_allows(daemon, model, endless):
     assert code("show", done) == "no_such_job"
     assert daemon.sql("SELECT count(*) FROM results WHERE job_id = ?", done) == [(0,)]
     assert daemon.json("check", model)["job"] > running
+
+
+def test_a_lossy_job_that_planned_again_resumes_that_plan(daemon, long_model):
+    with long_model.open("r+b") as file:
+        file.seek(8 + int.from_bytes(file.read(8), "little"))
+        file.write(b"\xc0\x7f")  # a NaN
+    with Daemon(threads=1, checkpoint_seconds=0) as own:
+        under_way(
+            own, own.json("compress", long_model, "out.qz", "--codec=tq3", "--detach")["job"], 0.1
+        )
+        own.kill()
+        own.start()
+        summary = own.json("wait")["summary"]
+        assert (summary["resumed_bytes"] > 0, summary["warned"], len(own.json("results"))) == (
+            True,
+            1,
+            4,
+        )
+    daemon.run("compress", long_model, "whole.qz", "--codec=tq3")
+    assert models.digests(Path("out.qz")) == models.digests(Path("whole.qz"))

@@ -12,16 +12,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/floats.h"
+
 struct rng {
-    uint64_t state;
+    uint64_t seed, drawn;
 };
 
-/* SplitMix64. */
 static inline uint64_t rng_next(struct rng *rng) {
-    uint64_t z = rng->state += 0x9e3779b97f4a7c15;
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-    z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return z ^ z >> 31;
+    return q_split_mix(rng->seed, rng->drawn++);
 }
 
 static inline size_t rng_below(struct rng *rng, size_t limit) {

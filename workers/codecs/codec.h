@@ -11,13 +11,20 @@ enum { Q_CHUNK_ELEMENTS = 1 << 18, Q_MAX_STREAMS = 3 };
 struct q_coding {
     const struct q_codec *codec;
     enum q_dtype dtype; /* what decoding gives */
+    /* The rest is for lossy codecs. */
+    enum q_dtype
+        float_dtype; /* the model's own: that of scales, and of the values once decompressed */
+    uint32_t bits;
+    uint32_t block; /* elements that are coded together */
+    bool plain;
 };
 
 struct q_values {
     const void *data;
     enum q_dtype dtype;
     size_t count;
-    size_t columns; /* the length of a row, or `count` for part of one */
+    size_t columns;                /* the length of a row, or `count` for part of one */
+    const struct q_packed *packed; /* if they were decoded from this */
 };
 
 struct q_stream {
@@ -31,6 +38,13 @@ struct q_codec {
     const char *container; /* where `compress` puts it; NULL if users cannot ask for it */
     unsigned streams;
     bool exact;
+    /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
+     * `smallest`. */
+    double smallest, largest, largest_f16;
+
+    /* Checks `bits`, `block` and `plain`, where 0 asks for the default, and fills in the rest from
+     * `float_dtype`. */
+    bool (*configure)(struct q_coding *coding, struct q_error *err);
 
     /* The most that `elements` take in a stream. Exact for codecs whose offsets are planned. */
     uint64_t (*stream_size)(const struct q_coding *coding, unsigned stream, uint64_t elements);
@@ -42,7 +56,20 @@ struct q_codec {
                    void *values, struct q_scratch *scratch, struct q_error *err);
 };
 
-extern const struct q_codec q_codec_lossless, q_codec_cast;
+extern const struct q_codec q_codec_lossless, q_codec_cast, q_codec_mlx, q_codec_kgroup,
+    q_codec_tq3, q_codec_tq4;
+
+/* A `configure` for codecs that have nothing to set. */
+bool q_coding_has_no_options(struct q_coding *coding, struct q_error *err);
+
+static inline bool q_coding_is_lossy(const struct q_coding *coding) {
+    return coding->block != 0;
+}
+
+/* The dtype that the tensor has when it is not compressed. */
+static inline enum q_dtype q_coding_plain_dtype(const struct q_coding *coding) {
+    return q_coding_is_lossy(coding) ? coding->float_dtype : coding->dtype;
+}
 
 /* Ignores letter case. On failure the message lists the codecs. */
 const struct q_codec *q_codec_named(const char *name, struct q_error *err);

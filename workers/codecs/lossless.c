@@ -245,6 +245,7 @@ const struct q_codec q_codec_lossless = {.name = "lossless",
                                          .container = "qz",
                                          .streams = 1,
                                          .exact = true,
+                                         .configure = q_coding_has_no_options,
                                          .stream_size = stream_size,
                                          .encode = encode,
                                          .decode = decode};

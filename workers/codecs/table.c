@@ -3,7 +3,8 @@
 #include "common/numbers.h"
 #include "workers/codecs/codec.h"
 
-static const struct q_codec *const codecs[] = {&q_codec_lossless, &q_codec_cast};
+static const struct q_codec *const codecs[] = {&q_codec_lossless, &q_codec_cast, &q_codec_mlx,
+                                               &q_codec_kgroup,   &q_codec_tq3,  &q_codec_tq4};
 
 const struct q_codec *q_codec_named(const char *name, struct q_error *err) {
     for (size_t i = 0; i < Q_COUNT(codecs); i++)
@@ -22,4 +23,11 @@ const struct q_codec *q_codec_with_id(uint64_t id) {
     for (size_t i = 0; id && i < Q_COUNT(codecs); i++)
         if (codecs[i]->id == id) return codecs[i];
     return NULL;
+}
+
+bool q_coding_has_no_options(struct q_coding *coding, struct q_error *err) {
+    return !(coding->bits || coding->block || coding->plain) ||
+           q_fail(err, Q_INVALID,
+                  "the %s codec takes no bits, group or plain; those are for mlx and kgroup",
+                  coding->codec->name);
 }

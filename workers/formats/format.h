@@ -13,8 +13,7 @@ struct q_format {
     bool (*recognises)(const uint8_t head[Q_HEAD_SIZE]);
     /* Adds the file's tensors. If it fails, the tensors that it leaves can still be tried. */
     bool (*open)(struct q_model *model, struct q_model_file *file, struct q_error *err);
-    bool (*read)(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
-                 struct q_scratch *scratch, struct q_error *err);
+    q_read_function *read;
 };
 
 extern const struct q_format q_format_bytes, q_format_safetensors, q_format_qz;
@@ -23,8 +22,10 @@ extern const struct q_format q_format_bytes, q_format_safetensors, q_format_qz;
 const struct q_format *q_format_of(const struct q_model_file *file, struct q_error *err);
 
 /* For tensors stored as they are, with their offset as `place`. */
-bool q_read_in_place(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
-                     struct q_scratch *scratch, struct q_error *err);
+q_read_function q_read_in_place;
+
+/* Makes `by_name` again. */
+bool q_model_sort_names(struct q_model *model, struct q_error *err);
 
 bool q_file_add_tensor(struct q_model_file *file, struct q_tensor tensor, struct q_error *err);
 bool q_file_add_bytes(struct q_model_file *file, uint64_t offset, uint64_t length,

@@ -72,6 +72,15 @@ uint64_t q_manifest_chain(uint64_t so_far, uint64_t chunk_checksum) {
     return q_checksum_chain(so_far, &chunk_checksum, sizeof chunk_checksum);
 }
 
+uint64_t q_manifest_checksum(const struct q_buffer *whole_file) {
+    uint64_t chain = 0;
+    for (size_t at = 0; at < whole_file->length; at += Q_CHUNK_ELEMENTS)
+        chain =
+            q_manifest_chain(chain, q_checksum(whole_file->data + at,
+                                               q_min(Q_CHUNK_ELEMENTS, whole_file->length - at)));
+    return chain;
+}
+
 bool q_manifest_check(const struct q_model_file *file, uint64_t checksum, struct q_error *err) {
     return !file->in_manifest || checksum == file->manifest_checksum ||
            q_fail(err, Q_CORRUPT,

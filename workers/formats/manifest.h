@@ -12,6 +12,7 @@ bool q_manifest_apply(struct q_model *model, struct q_absentees *absent, struct 
 /* A copied file's checksum is a chain over the checksums of its chunks, so that chunks can be read
  * in parallel and a job can stop after any of them. */
 uint64_t q_manifest_chain(uint64_t so_far, uint64_t chunk_checksum);
+uint64_t q_manifest_checksum(const struct q_buffer *whole_file);
 bool q_manifest_check(const struct q_model_file *file, uint64_t checksum, struct q_error *err);
 
 void q_manifest_begin(struct q_writer *writer);

@@ -35,7 +35,8 @@ static bool open_file(struct q_model *model, struct q_model_file *file, struct q
     return open_as(model, file, &q_format_bytes, err);
 }
 
-static bool sort_names(struct q_model *model, struct q_error *err) {
+bool q_model_sort_names(struct q_model *model, struct q_error *err) {
+    model->tensor_count = 0;
     size_t most = 0;
     for (size_t f = 0; f < model->file_count; f++)
         most += model->files[f].tensor_count;
@@ -68,7 +69,7 @@ bool q_model_open(struct q_model *model, struct q_error *err) {
         if (worth_holding && held++ < Q_FILES_HELD && !q_file_hold(&file->io, err)) return false;
         if (!open_file(model, file, err) && !q_model_tolerate(model, file, err)) return false;
     }
-    return sort_names(model, err);
+    return q_model_sort_names(model, err);
 }
 
 void q_model_close(struct q_model *model) {
@@ -95,6 +96,14 @@ size_t q_model_find(const struct q_model *model, const char *name, size_t *count
         high++;
     *count = high - low;
     return low;
+}
+
+const struct q_tensor *q_model_find_beside(const struct q_model *model, const char *name,
+                                           const struct q_model_file *file) {
+    size_t count;
+    for (size_t at = q_model_find(model, name, &count); count; at++, count--)
+        if (q_same_directory(model->by_name[at]->file, file)) return model->by_name[at];
+    return NULL;
 }
 
 uint64_t q_model_disk_bytes(const struct q_model *model) {
@@ -152,8 +161,37 @@ bool q_same_shape(const struct q_tensor *a, const struct q_tensor *b) {
 
 bool q_tensor_read(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
                    struct q_scratch *scratch, struct q_error *err) {
+    if (tensor->view && tensor->view->fault)
+        return q_fail(err, Q_CORRUPT, "%s", tensor->view->fault);
+    if (count && tensor->view)
+        return tensor->view->read(tensor, first, count, values, scratch, err);
     if (!count || tensor->file->format->read(tensor, first, count, values, scratch, err))
         return true;
     if (tensor->name) q_error_prefix(err, "tensor \"%.300s\"", tensor->name);
     return false;
+}
+
+struct literal {
+    struct q_view view;
+    struct q_tensor tensor;
+    uint8_t bytes[];
+};
+
+static bool read_literal(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
+                         struct q_scratch *scratch, struct q_error *err) {
+    (void)scratch, (void)err;
+    memcpy(values, ((const struct literal *)tensor->view)->bytes + first, count);
+    return true;
+}
+
+const struct q_tensor *q_tensor_of_bytes(const struct q_model_file *file, const void *bytes,
+                                         size_t length, struct q_arena *arena,
+                                         struct q_error *err) {
+    struct literal *literal = q_arena_alloc(arena, 1, sizeof *literal + length, err);
+    if (!literal) return NULL;
+    literal->view.read = read_literal;
+    literal->tensor = (struct q_tensor){
+        .file = file, .elements = length, .coding.dtype = Q_U8, .view = &literal->view};
+    memcpy(literal->bytes, bytes, length);
+    return &literal->tensor;
 }

@@ -17,6 +17,19 @@ enum {
 /* Unfinished outputs have names that start like this, and are never part of a model. */
 #define Q_STAGING_PREFIX ".quantd-"
 
+struct q_tensor;
+
+/* Reads a range of elements in the tensor's dtype. Uses the rooms of views, formats and codecs. */
+typedef bool q_read_function(const struct q_tensor *tensor, uint64_t first, size_t count,
+                             void *values, struct q_scratch *scratch, struct q_error *err);
+
+/* How to read a tensor that is made from others. */
+struct q_view {
+    q_read_function *read;
+    const char *fault;            /* why it cannot be read, in a tolerant model */
+    const struct q_tensor *whole; /* for a slice, which starts at the element `place` */
+};
+
 /* A tensor or, with no name, other bytes of a file as Q_U8: a header, padding, a whole README. */
 struct q_tensor {
     const char *name;
@@ -28,6 +41,9 @@ struct q_tensor {
     uint32_t step;  /* elements per stored chunk, in formats that have chunks */
     uint32_t rank;
     struct q_coding coding;
+    const struct q_view *view; /* NULL if its file's format reads it */
+    bool unfit;                /* found to hold values that its lossy codec cannot take */
+    bool absorbed;             /* into a view, as scales are */
 };
 
 enum q_role {
@@ -63,6 +79,7 @@ struct q_model_file {
 struct q_model {
     const char *path;
     bool is_directory;
+    bool folded;   /* its quantized weights, if it has any, read as floats */
     bool tolerant; /* damaged files are marked with a fault, instead of failing the call */
     struct q_model_file *files; /* by name */
     size_t file_count, file_capacity;
@@ -80,6 +97,9 @@ void q_model_close(struct q_model *model);
 
 /* Where the tensors called `name` start in `by_name`, and how many there are. */
 size_t q_model_find(const struct q_model *model, const char *name, size_t *count);
+/* The one in the same directory as `file`, or NULL. */
+const struct q_tensor *q_model_find_beside(const struct q_model *model, const char *name,
+                                           const struct q_model_file *file);
 uint64_t q_model_disk_bytes(const struct q_model *model);
 size_t q_model_memory(const struct q_model *model);
 bool q_model_check_unchanged(const struct q_model *model, struct q_error *err);
@@ -88,11 +108,15 @@ bool q_model_check_unchanged(const struct q_model *model, struct q_error *err);
 bool q_same_directory(const struct q_model_file *a, const struct q_model_file *b);
 
 static inline bool q_tensor_in_model(const struct q_tensor *tensor) {
-    return tensor->name && tensor->file->role == Q_ROLE_WEIGHTS;
+    return tensor->name && !tensor->absorbed && tensor->file->role == Q_ROLE_WEIGHTS;
 }
 
 static inline uint64_t q_tensor_bytes(const struct q_tensor *tensor) {
     return q_dtype_bytes(tensor->coding.dtype, tensor->elements);
+}
+
+static inline uint64_t q_tensor_plain_bytes(const struct q_tensor *tensor) {
+    return q_dtype_bytes(q_coding_plain_dtype(&tensor->coding), tensor->elements);
 }
 
 /* The length of a row, which is the last dimension. Never 0. */
@@ -109,6 +133,8 @@ void q_add_shape(struct q_buffer *out, const struct q_tensor *tensor);
 void q_put_shape(struct q_writer *writer, const char *key, const struct q_tensor *tensor);
 bool q_same_shape(const struct q_tensor *a, const struct q_tensor *b);
 
-/* Reads a range of elements in the tensor's dtype. Uses the rooms of formats and codecs. */
-bool q_tensor_read(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
-                   struct q_scratch *scratch, struct q_error *err);
+q_read_function q_tensor_read;
+
+/* Nameless bytes that are not read from `file`, but copied from `bytes`. */
+const struct q_tensor *q_tensor_of_bytes(const struct q_model_file *file, const void *bytes,
+                                         size_t length, struct q_arena *arena, struct q_error *err);

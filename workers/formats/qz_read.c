@@ -103,6 +103,8 @@ static bool take_tensor(struct index *index, struct q_error *err) {
     tensor.coding.codec = q_codec_with_id(codec);
     if (!tensor.coding.codec || parameter_bytes)
         return fail_newer(index->file, "codec", codec, err);
+    tensor.coding.float_dtype = tensor.coding.dtype;
+    if (!tensor.coding.codec->configure(&tensor.coding, err)) return false;
     for (uint64_t first = 0; first < tensor.elements; first += step)
         if (!take_chunk(index, &tensor, err)) return false;
     return q_file_add_tensor(index->file, tensor, err);

@@ -12,7 +12,8 @@ struct q_safetensors_entry {
 };
 
 /* Orders the entries so that each is aligned, and builds all that comes before their data. The
- * metadata is that of `origin`, a weight file in any format. */
+ * metadata is that of `origin`, a weight file in any format, with `format` as its "format" unless
+ * that is NULL. */
 bool q_safetensors_lay_out(struct q_safetensors_entry *entries, size_t count,
-                           const struct q_model_file *origin, struct q_buffer *head,
-                           struct q_error *err);
+                           const struct q_model_file *origin, const char *format,
+                           struct q_buffer *head, struct q_error *err);

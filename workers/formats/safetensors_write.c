@@ -10,7 +10,8 @@ struct metadata_copy {
     const struct q_tensor *header;
     struct q_scratch scratch;
     struct q_writer *writer;
-    bool inside;
+    const char *format;
+    bool inside, opened;
 };
 
 static bool read_header(void *context, uint64_t offset, size_t length, void *bytes,
@@ -19,32 +20,38 @@ static bool read_header(void *context, uint64_t offset, size_t length, void *byt
     return q_tensor_read(copy->header, offset, length, bytes, &copy->scratch, err);
 }
 
+static void put_metadata(struct metadata_copy *copy, const char *key, const char *value) {
+    if (!copy->opened) q_put_object(copy->writer, "__metadata__");
+    copy->opened = true;
+    q_put_text(copy->writer, key, value);
+}
+
 static bool copy_entry(void *context, const struct q_json_event *event, struct q_error *err) {
     (void)err;
     struct metadata_copy *copy = context;
-    if (event->depth == 1) {
-        if (copy->inside) q_put_end(copy->writer);
+    if (event->depth == 1)
         copy->inside =
             event->type == Q_JSON_OBJECT && event->key && strcmp(event->key, "__metadata__") == 0;
-        if (copy->inside) q_put_object(copy->writer, event->key);
-    } else if (copy->inside && event->depth == 2 && event->type < Q_JSON_ARRAY) {
-        q_put_text(copy->writer, event->key, event->text);
-    }
+    else if (copy->inside && event->depth == 2 && event->type < Q_JSON_ARRAY &&
+             !(copy->format && strcmp(event->key, "format") == 0))
+        put_metadata(copy, event->key, event->text);
     return true;
 }
 
 /* A .qz keeps its source's header as its first bytes, so both formats are read alike. */
-static bool copy_metadata(const struct q_model_file *origin, struct q_writer *writer,
+static bool copy_metadata(const struct q_model_file *origin, struct metadata_copy *copy,
                           struct q_error *err) {
     const struct q_tensor *header = origin->tensors;
     if (!origin->tensor_count || header->name || header->elements <= Q_SAFETENSORS_PREFIX)
         return true;
     const struct q_kernels kernels = q_kernels_for(0);
-    struct metadata_copy copy = {header, {.kernels = &kernels}, writer, false};
-    const struct q_json_source source = {read_header, &copy, Q_SAFETENSORS_PREFIX,
+    copy->header = header;
+    copy->scratch.kernels = &kernels;
+    const struct q_json_source source = {read_header, copy, Q_SAFETENSORS_PREFIX,
                                          header->elements - Q_SAFETENSORS_PREFIX};
-    const bool ok = q_json_walk(&source, copy_entry, &copy, err);
-    q_scratch_free(&copy.scratch);
+    const bool ok = q_json_walk(&source, copy_entry, copy, err);
+    q_scratch_free(&copy->scratch);
+    copy->scratch.kernels = NULL;
     return ok;
 }
 
@@ -68,15 +75,18 @@ static void put_entry(struct q_writer *writer, const struct q_tensor *tensor, ui
 }
 
 bool q_safetensors_lay_out(struct q_safetensors_entry *entries, size_t count,
-                           const struct q_model_file *origin, struct q_buffer *head,
-                           struct q_error *err) {
+                           const struct q_model_file *origin, const char *format,
+                           struct q_buffer *head, struct q_error *err) {
     static const char spaces[] = "        ";
     qsort(entries, count, sizeof *entries, by_alignment);
     struct q_writer writer;
     q_writer_open(&writer);
     q_buffer_add(&writer.text, spaces, Q_SAFETENSORS_PREFIX);
     q_put_object(&writer, NULL);
-    const bool copied = copy_metadata(origin, &writer, err);
+    struct metadata_copy copy = {.writer = &writer, .format = format};
+    if (format) put_metadata(&copy, "format", format);
+    const bool copied = copy_metadata(origin, &copy, err);
+    if (copy.opened) q_put_end(&writer);
     uint64_t offset = 0;
     for (size_t i = 0; copied && i < count; i++) {
         put_entry(&writer, &entries[i].tensor, offset);

@@ -6,6 +6,9 @@
 
 #include "common/checksum.h"
 #include "common/numbers.h"
+#include "workers/formats/quantized.h"
+#include "workers/jobs/look.h"
+#include "workers/jobs/products.h"
 
 size_t q_record_size(const struct q_record *record) {
     if (record->is_damaged) return offsetof(struct q_record, damage) + strlen(record->damage) + 1;
@@ -65,6 +68,20 @@ static bool encode_and_decode(const struct q_coding *coding, const struct q_valu
     return true;
 }
 
+/* `packed` receives the source's own grid, if the codec could keep it. */
+static bool ready_for_lossy(struct q_chunk chunk, struct q_values *source, struct q_packed *packed,
+                            struct q_scratch *scratch, struct q_error *err) {
+    const struct q_item *item = chunk.item;
+    struct q_sums sums;
+    if (!q_survey_values(source, &sums, scratch, err)) return false;
+    if (!q_coding_takes(&item->coding, &sums))
+        return q_fail(err, Q_UNFIT, "a tensor does not suit its codec: %s", q_unfit_remark);
+    if (!q_tensor_read_packed(item->reference, chunk.first, chunk.count, packed, scratch, err))
+        return false;
+    source->packed = packed->codes ? packed : NULL;
+    return true;
+}
+
 bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
                      struct q_stream streams[Q_MAX_STREAMS], struct q_buffer *held,
                      struct q_scratch *scratch, struct q_error *err) {
@@ -74,6 +91,7 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
     if (!chunk.count) return true;
 
     struct q_values a = {0}, b = {0};
+    struct q_packed packed;
     if (item->reference && !load_reference(chunk, &a, held, scratch, err)) return false;
     if (item->candidate) {
         void *room =
@@ -85,7 +103,10 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
         }
         if (!item->reference) a = b;
     } else if (item->coding.codec) {
-        if (!encode_and_decode(&item->coding, &a, &b, streams, held, scratch, err)) return false;
+        if ((q_coding_is_lossy(&item->coding) &&
+             !ready_for_lossy(chunk, &a, &packed, scratch, err)) ||
+            !encode_and_decode(&item->coding, &a, &b, streams, held, scratch, err))
+            return false;
     } else {
         b = a;
     }
@@ -98,6 +119,9 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
     /* Blocks of a .qz have checksums, and so have the copied files beside it. */
     if ((item->coding.codec && item->coding.codec->id) || subject->file->format == &q_format_bytes)
         record->stored.checksum = q_checksum(streams[0].bytes, streams[0].length);
-    return !q_tensor_in_model(subject) || q_measure_chunk(q_tensor_geometry(subject), chunk.first,
-                                                          a, b, &record->measure, scratch, err);
+    if (!q_tensor_in_model(subject)) return true;
+    return q_measure_chunk(q_tensor_geometry(subject), chunk.first, a, b, &record->measure, scratch,
+                           err) &&
+           (!item->with_products ||
+            q_measure_products(chunk, &a, &b, &record->measure.findings.products, scratch, err));
 }

@@ -1,50 +1,79 @@
-/* compress: each weight file becomes a .qz, and every other file is copied. */
-#include "workers/jobs/plan.h"
+/* compress: hands the job to the container that its codec writes. */
+#include <string.h>
 
 #include "common/numbers.h"
+#include "workers/formats/experts.h"
+#include "workers/formats/quantized.h"
+#include "workers/jobs/containers.h"
+#include "workers/jobs/recipe.h"
+
+static const struct q_container *const containers[] = {&q_container_qz, &q_container_mlx,
+                                                       &q_container_compressed_tensors};
+
+static const struct q_container *container_of(const struct q_plan *plan) {
+    size_t i = 0;
+    while (i + 1 < Q_COUNT(containers) &&
+           strcmp(containers[i]->name, plan->request->codec->container) != 0)
+        i++;
+    return containers[i];
+}
 
 static bool vet(const struct q_plan *plan, struct q_error *err) {
-    static const char *const other_formats[] = {".safetensors", ".gguf", ".hct", ".bin", ".pt",
-                                                ".pth",         ".zst",  ".gz",  ".zip"};
+    static const char *const suffixes[] = {".qz", ".safetensors", ".gguf", ".hct", ".bin",
+                                           ".pt", ".pth",         ".zst",  ".gz",  ".zip"};
     const struct q_request *request = plan->request;
-    for (size_t i = 0; i < Q_COUNT(other_formats); i++)
-        if (q_has_suffix(request->destination, other_formats[i]))
-            return q_fail(err, Q_INVALID, "%s: the %s codec writes .qz, not %s; change the suffix",
-                          request->destination, request->codec->name, other_formats[i]);
+    const char *own = container_of(plan)->suffix;
+    for (size_t i = 0; i < Q_COUNT(suffixes); i++)
+        if (q_has_suffix(request->destination, suffixes[i]) &&
+            !(own && strcmp(own, suffixes[i]) == 0))
+            return q_fail(err, Q_INVALID, "%s: the %s codec writes %s, not %s; change the suffix",
+                          request->destination, request->codec->name, own ? own : "a directory",
+                          suffixes[i]);
+    return q_recipe_check(request, err);
+}
+
+/* Their scales would be quantized as if they were weights. */
+static bool refuse_unknown_quantization(const struct q_model *source, struct q_error *err) {
+    static const char *const marks[] = {".qweight", ".absmax", ".quant_map", "_proj_blocks",
+                                        ".weight_scale_2"};
+    for (size_t i = 0; i < source->tensor_count; i++)
+        for (size_t m = 0; m < Q_COUNT(marks); m++)
+            if (q_has_suffix(source->by_name[i]->name, marks[m]))
+                return q_fail(
+                    err, Q_UNSUPPORTED,
+                    "%s: tensor \"%.300s\" is quantized in a way that quantd does not read "
+                    "(GPTQ, AWQ, bitsandbytes or FP4); start from the float model",
+                    source->by_name[i]->file->io.path, source->by_name[i]->name);
     return true;
 }
 
-static bool add_packed(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
-    const char *name =
-        plan->to_directory ? q_arena_printf(&plan->arena, err, "%s.qz", file->plain_name) : "";
-    if (!name || !q_plan_add_output(plan, name, file, err)) return false;
-    q_plan_last_output(plan)->packed = true;
-    for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
-        const struct q_item item = {.reference = t, .coding = {&q_codec_lossless, t->coding.dtype}};
-        if (!q_plan_add(plan, item, err)) return false;
-    }
-    return true;
+static bool prepare(struct q_plan *plan, struct q_error *err) {
+    const struct q_container *container = container_of(plan);
+    if (plan->request->codec->exact) return true;
+    return refuse_unknown_quantization(&plan->reference, err) &&
+           q_model_fold(&plan->reference, container->folding, err) &&
+           (!container->runtime || q_model_unstack(&plan->reference, NULL, NULL, err)) &&
+           q_recipe_check_patterns(plan, err);
 }
 
 static bool plan_compress(struct q_plan *plan, struct q_error *err) {
-    const struct q_model *source = &plan->reference;
-    plan->to_directory = plan->with_manifest = source->is_directory;
-    bool ok = true;
-    for (size_t i = 0; ok && i < source->file_count; i++) {
-        const struct q_model_file *file = &source->files[i];
-        if (file->role == Q_ROLE_WEIGHTS || file->role == Q_ROLE_SPARE_WEIGHTS)
-            ok = add_packed(plan, file, err);
-        else if (file->role != Q_ROLE_MANIFEST)
-            ok = q_plan_add_copy(plan, file->name, file, err);
-    }
-    return ok;
+    const struct q_container *container = container_of(plan);
+    return container->runtime ? q_plan_checkpoint(plan, container->runtime, err)
+                              : q_plan_qz(plan, err);
 }
 
 const struct q_job_kind q_job_compress = {
     .name = "compress",
     .has_reference = true,
     .writes = true,
-    .options = (const struct q_field[]){{"codec", Q_FIELD_TEXT}, {0}},
+    .options = (const struct q_field[]){{"codec", Q_FIELD_TEXT},
+                                        {"bits", Q_FIELD_INTEGER},
+                                        {"group", Q_FIELD_INTEGER},
+                                        {"plain", Q_FIELD_FLAG},
+                                        {"keep", Q_FIELD_TEXTS},
+                                        {"rules", Q_FIELD_OBJECTS},
+                                        {0}},
     .vet = vet,
+    .prepare = prepare,
     .plan = plan_compress,
 };

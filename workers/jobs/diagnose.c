@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Relative MSE. Two-bit codecs leave about 0.2, and even one bit leaves only 0.36. */
 static const double MORE_THAN_TWO_BITS_LOSE = 0.25, MORE_THAN_ANY_CODEC_LOSES = 0.5;
@@ -98,6 +99,26 @@ static void conclude_difference(struct q_result *result, const struct q_item *it
                  metrics->snr_db);
 }
 
+/* What the plan knows of the item, after what was measured. */
+static void add_circumstances(struct q_result *result, const struct q_item *item,
+                              const struct q_request *request) {
+    if (item->remark == q_unfit_remark && result->verdict == Q_PASS) result->verdict = Q_WARN;
+    if (item->tied_head && item->tied_head == item->reference &&
+        strcmp(result->diagnosis, "unrelated") == 0)
+        conclude(result, request->partial ? Q_WARN : Q_FAIL, "missing",
+                 "it is no copy of the embedding, and there is no head%s",
+                 request->destination
+                     ? " in a tied model; add --keep lm_head.weight, or mend tie_word_embeddings"
+                     : " in the candidate");
+    const size_t used = strlen(result->detail);
+    if (item->tied_head)
+        snprintf(result->detail + used, sizeof result->detail - used,
+                 "; compared with the embedding");
+    else if (item->remark)
+        snprintf(result->detail + used, sizeof result->detail - used, "; %s: %s",
+                 q_coding_is_lossy(&item->coding) ? "not coded as asked" : "kept", item->remark);
+}
+
 void q_diagnose(struct q_result *result, const struct q_item *item,
                 const struct q_item_total *total, const struct q_request *request) {
     const struct q_findings *found = &total->measure.findings;
@@ -119,4 +140,5 @@ void q_diagnose(struct q_result *result, const struct q_item *item,
         conclude(result, Q_WARN, "non_finite", "NaN or infinity in %s place%s%s",
                  q_count_label(found->non_finite).text, q_plural(found->non_finite),
                  item->reference ? ", as in the reference" : "");
+    add_circumstances(result, item, request);
 }

@@ -1,4 +1,6 @@
 /* --dry-run: the real plan, and real coding of a small sample spread over it. */
+#include <math.h>
+
 #include "common/numbers.h"
 #include "workers/jobs/chunk.h"
 #include "workers/jobs/job.h"
@@ -7,11 +9,44 @@ enum { SAMPLES = 64, DAEMON_BYTES = 12 << 20 };
 
 struct sizes {
     uint64_t tensors, elements, tensor_bytes;
-    uint64_t planned;  /* output whose size is known */
-    uint64_t packed;   /* input that goes into .qz files */
-    uint64_t at_most;  /* what that takes if nothing shrinks */
-    uint64_t in_chunk; /* the largest chunk */
+    uint64_t stored;         /* of the tensors, where that is known */
+    uint64_t planned;        /* output whose size is known */
+    uint64_t packed_tensors; /* of the next, without headers */
+    uint64_t packed;         /* input that is coded losslessly */
+    uint64_t at_most;        /* what that takes if nothing shrinks */
+    uint64_t in_chunk;       /* the largest chunk */
 };
+
+static bool needs_sampling(const struct q_plan *plan, const struct q_item *item) {
+    return q_item_is_packed(plan, item) && !q_coding_is_lossy(&item->coding);
+}
+
+static uint64_t coded_bytes(const struct q_item *item) {
+    uint64_t bytes = 0;
+    for (unsigned s = 0; item->output != Q_NO_OUTPUT && s < q_coding_streams(&item->coding); s++)
+        bytes += q_coding_stream_size(&item->coding, s, item->reference->elements);
+    return bytes;
+}
+
+static void put_remarks(const struct q_plan *plan, struct q_writer *writer) {
+    q_put_array(writer, "remarks");
+    for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
+        if (!item->remark) continue;
+        const bool lossy = q_coding_is_lossy(&item->coding);
+        const uint64_t bytes = lossy ? coded_bytes(item) : q_tensor_plain_bytes(item->reference);
+        q_put_object(writer, NULL);
+        q_put_text(writer, "tensor", item->reference->name);
+        q_put_flag(writer, "kept", !lossy);
+        q_put_real(writer, "bits", lossy ? (double)item->coding.bits : NAN);
+        q_put_real(writer, "group", lossy ? (double)item->coding.block : NAN);
+        q_put_count(writer, "stored_bytes", bytes);
+        q_put_real(writer, "bits_per_weight",
+                   8 * (double)bytes / (double)item->reference->elements);
+        q_put_text(writer, "reason", item->remark);
+        q_put_end(writer);
+    }
+    q_put_end(writer);
+}
 
 static struct sizes add_up(const struct q_plan *plan) {
     struct sizes sizes = {0};
@@ -24,20 +59,21 @@ static struct sizes add_up(const struct q_plan *plan) {
         if (q_tensor_in_model(tensor)) {
             sizes.tensors++;
             sizes.elements += tensor->elements;
-            sizes.tensor_bytes += bytes;
+            sizes.tensor_bytes += q_tensor_plain_bytes(tensor);
         }
         sizes.in_chunk =
             q_max(sizes.in_chunk, q_min(bytes, q_dtype_bytes(tensor->coding.dtype, item->step)));
-        uint64_t coded = 0;
-        for (unsigned s = 0; item->output != Q_NO_OUTPUT && s < q_coding_streams(&item->coding);
-             s++)
-            coded += q_coding_stream_size(&item->coding, s, tensor->elements);
-        if (q_item_is_packed(plan, item)) {
+        const uint64_t coded = coded_bytes(item);
+        if (needs_sampling(plan, item)) {
+            if (q_tensor_in_model(tensor)) sizes.packed_tensors += bytes;
             sizes.packed += bytes;
             /* An index entry for the tensor, and one with the codec's overhead for each chunk. */
             sizes.at_most += coded + 256 + 32 * q_divide_up(tensor->elements, item->step);
         } else {
             sizes.planned += coded;
+            if (q_tensor_in_model(tensor)) sizes.stored += coded;
+            if (q_item_is_packed(plan, item))
+                sizes.at_most += 256 + 32 * q_divide_up(tensor->elements, item->step);
         }
     }
     return sizes;
@@ -54,9 +90,9 @@ static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_sc
     bool ok = true;
     for (size_t sample = 0; ok && sample < SAMPLES; sample++) {
         const uint64_t wanted = (uint64_t)(((double)sample + 0.5) / SAMPLES * (double)packed);
-        for (; !q_item_is_packed(plan, item) || passed + q_tensor_bytes(item->reference) <= wanted;
+        for (; !needs_sampling(plan, item) || passed + q_tensor_bytes(item->reference) <= wanted;
              item++)
-            if (q_item_is_packed(plan, item)) passed += q_tensor_bytes(item->reference);
+            if (needs_sampling(plan, item)) passed += q_tensor_bytes(item->reference);
         const enum q_dtype dtype = item->reference->coding.dtype;
         const struct q_chunk chunk = q_plan_chunk(
             plan, item->first_chunk + (wanted - passed) / q_dtype_bytes(dtype, item->step));
@@ -94,6 +130,10 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
         q_put_count(writer, "output_bytes",
                     sizes.planned + (uint64_t)(ratio * (double)sizes.packed));
         q_put_flag(writer, "output_is_estimate", sizes.packed > 0);
+        q_put_real(writer, "bits_per_weight",
+                   8 * ((double)sizes.stored + ratio * (double)sizes.packed_tensors) /
+                       (double)sizes.elements);
+        put_remarks(plan, writer);
         q_put_count(writer, "disk_bytes", sizes.planned + sizes.at_most);
         q_put_count(writer, "disk_free_bytes", q_path_free_bytes(directory));
     }

@@ -13,7 +13,7 @@ void q_inspect_model(const struct q_model *model, struct q_writer *writer) {
     uint64_t elements = 0, source_bytes = 0, stored_bytes = 0;
     for (size_t i = 0; i < model->tensor_count; i++) {
         elements += model->by_name[i]->elements;
-        source_bytes += q_tensor_bytes(model->by_name[i]);
+        source_bytes += q_tensor_plain_bytes(model->by_name[i]);
         stored_bytes += model->by_name[i]->stored_bytes;
     }
     const char *format = NULL;
@@ -39,11 +39,11 @@ void q_inspect_model(const struct q_model *model, struct q_writer *writer) {
 void q_inspect_entry(const struct q_tensor *tensor, struct q_writer *writer) {
     q_put_text(writer, "tensor", tensor->name);
     q_put_text(writer, "file", tensor->file->name);
-    q_put_text(writer, "dtype", q_dtypes[tensor->coding.dtype].name);
+    q_put_text(writer, "dtype", q_dtypes[q_coding_plain_dtype(&tensor->coding)].name);
     q_put_shape(writer, "shape", tensor);
     q_put_text(writer, "codec", q_coding_label(&tensor->coding).text);
     q_put_count(writer, "elements", tensor->elements);
-    q_put_count(writer, "source_bytes", q_tensor_bytes(tensor));
+    q_put_count(writer, "source_bytes", q_tensor_plain_bytes(tensor));
     q_put_count(writer, "stored_bytes", tensor->stored_bytes);
     q_put_real(writer, "bits_per_weight",
                8 * (double)tensor->stored_bytes / (double)tensor->elements);

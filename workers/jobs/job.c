@@ -6,6 +6,7 @@
 #include "common/threads.h"
 #include "workers/jobs/destination.h"
 #include "workers/jobs/journal.h"
+#include "workers/jobs/look.h"
 #include "workers/jobs/outputs.h"
 #include "workers/jobs/tally.h"
 
@@ -31,6 +32,7 @@ struct run {
     struct ticket *tickets; /* a ring of WINDOW */
     uint64_t next;          /* the first chunk not yet tallied */
     uint64_t resumed_bytes;
+    bool looked;
     struct q_arena arena;
 };
 
@@ -81,6 +83,9 @@ static bool resume_or_start(struct run *run, struct q_error *err) {
     const struct q_job *job = run->job;
     if (!q_journal_open(&run->journal, job->journal_path, q_plan_hash(&run->plan), err))
         return false;
+    /* The journal may be for the plan that an earlier run made after looking. */
+    if (run->journal.outdated && !run->looked && job->request.codec && !job->request.codec->exact)
+        return q_fail(err, Q_UNFIT, "the plan differs");
     const bool published = run->journal.sealed && !q_path_exists(run->staging.path) &&
                            q_path_exists(run->staging.destination);
     const bool resumable = run->journal.end && (published || q_outputs_exist(&run->outputs));
@@ -174,19 +179,42 @@ static bool summarise(const struct run *run, bool published, double seconds,
     return q_buffer_ok(&outcome->summary, err);
 }
 
+static bool attempt(struct run *run, struct q_error *err) {
+    run->job->bytes_total = run->plan.bytes;
+    return q_outputs_name(&run->outputs, &run->plan, run->staging.path, err) &&
+           q_tally_begin(&run->tally, &run->plan, &run->job->host, err) &&
+           resume_or_start(run, err) && run_pass(run, err);
+}
+
+static void end_attempt(struct run *run) {
+    q_tally_free(&run->tally);
+    q_journal_close(&run->journal);
+    q_outputs_close(&run->outputs);
+    run->tally = (struct q_tally){0};
+    run->next = 0;
+}
+
+static bool attempt_after_looking(struct run *run, struct q_error *err) {
+    const struct q_job *job = run->job;
+    if (!run->journal.outdated && !q_journal_reset(&run->journal, err)) return false;
+    end_attempt(run);
+    run->looked = true;
+    return job->host.forget(job->host.context, err) && q_look_and_replan(&run->plan, job, err) &&
+           attempt(run, err);
+}
+
 static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_error *err) {
     struct q_job *job = run->job;
     const char *destination = job->request.destination;
     const double start = q_seconds_now();
     if (!q_plan_begin(&run->plan, &job->request, err) || !q_plan_complete(&run->plan, err))
         return false;
-    job->bytes_total = run->plan.bytes;
-    if ((destination &&
-         !q_staging_name(&run->staging, &run->arena, destination, job->token, err)) ||
-        !q_outputs_name(&run->outputs, &run->plan, run->staging.path, err) ||
-        !q_tally_begin(&run->tally, &run->plan, &job->host, err) || !resume_or_start(run, err) ||
-        !run_pass(run, err) || !check_sources(run, err))
+    if (destination && !q_staging_name(&run->staging, &run->arena, destination, job->token, err))
         return false;
+    const bool passed =
+        attempt(run, err) || (err->code == Q_UNFIT && attempt_after_looking(run, err));
+    /* Only a source that changes can be unfit twice. */
+    if ((!passed && err->code != Q_UNFIT) || !check_sources(run, err) || !passed) return false;
     outcome->verdict = q_tally_verdict(&run->tally);
     const bool publishing = destination && outcome->verdict != Q_FAIL;
     return (!publishing || publish(run, outcome, err)) &&
@@ -199,9 +227,7 @@ bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err
     const bool ok = run_to_verdict(&run, outcome, err);
     /* The user knows the output by its own name, not the temporary one. */
     if (!ok && run.staging.path) q_error_rename(err, run.staging.path, run.staging.destination);
-    q_tally_free(&run.tally);
-    q_journal_close(&run.journal);
-    q_outputs_close(&run.outputs);
+    end_attempt(&run);
     q_plan_close(&run.plan);
     q_arena_free(&run.arena);
     return ok;

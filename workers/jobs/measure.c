@@ -208,6 +208,8 @@ void q_measure_add(struct q_tensor_measure *total, struct q_geometry geometry, u
                    size_t count, const struct q_chunk_measure *chunk) {
     struct q_findings *found = &total->findings;
     q_sums_add(&found->sums, &chunk->findings.sums);
+    found->products.aa += chunk->findings.products.aa;
+    found->products.dd += chunk->findings.products.dd;
     found->compared += chunk->findings.compared;
     found->non_finite += chunk->findings.non_finite;
     found->mismatched += chunk->findings.mismatched;

@@ -23,6 +23,7 @@ struct q_findings {
     uint64_t non_finite; /* in the candidate */
     uint64_t mismatched; /* non-finite on one side only, or of different kinds */
     struct q_worst_row worst;
+    struct q_row_sums products; /* of the two sides with the same activations */
 };
 
 struct q_chunk_measure {

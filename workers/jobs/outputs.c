@@ -12,9 +12,11 @@ bool q_outputs_name(struct q_outputs *outputs, const struct q_plan *plan, const 
     for (size_t i = 0; outputs->files && i < plan->output_count; i++) {
         const char *path = q_path_join(&outputs->arena, root, plan->outputs[i].name, err);
         if (!path) return false;
-        outputs->files[i] = (struct q_output){.file = {.path = path, .writable = true},
-                                              .size = plan->outputs[i].head.length,
-                                              .unsynced = plan->outputs[i].head.length > 0};
+        outputs->files[i] =
+            (struct q_output){.file = {.path = path, .writable = true},
+                              .size = plan->outputs[i].head.length,
+                              .checksum = q_manifest_checksum(&plan->outputs[i].head),
+                              .unsynced = plan->outputs[i].head.length > 0};
     }
     return outputs->files != NULL;
 }

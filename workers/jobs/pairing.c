@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/numbers.h"
+
 /* Shards can be cut anywhere, so a name is enough. But the parts of a pipeline reuse names, so
  * among namesakes the one in the same file is preferred, and then the one in the same directory. */
 enum closeness { SAME_FILE, SAME_DIRECTORY, ANYWHERE, CLOSENESSES };
@@ -41,4 +43,18 @@ const struct q_tensor *q_partner(const struct q_model *model,
     while (model->by_name[at] != tensor)
         at++;
     return partners[at];
+}
+
+const struct q_tensor *q_embedding_for_head(const struct q_model *model,
+                                            const struct q_tensor *head) {
+    static const char *const names[] = {"embed_tokens.weight", "wte.weight",
+                                        "word_embeddings.weight", "shared.weight"};
+    if (!q_has_suffix(head->name, Q_HEAD_NAME)) return NULL;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        for (size_t n = 0; n < Q_COUNT(names); n++)
+            if (q_has_suffix(model->by_name[i]->name, names[n]) &&
+                q_same_shape(model->by_name[i], head) &&
+                q_same_directory(model->by_name[i]->file, head->file))
+                return model->by_name[i];
+    return NULL;
 }

@@ -7,6 +7,8 @@
 #include "common/numbers.h"
 #include "workers/formats/listing.h"
 
+const char q_unfit_remark[] = "it holds NaN, infinity or values beyond the codec's range";
+
 bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q_error *err) {
     *plan = (struct q_plan){.request = request};
     return (!request->reference ||
@@ -54,27 +56,31 @@ static bool note_oddities(struct q_plan *plan, const struct q_model *model, stru
     return ok;
 }
 
-static bool check_selection(const struct q_plan *plan, struct q_error *err) {
+bool q_plan_require_match(const struct q_plan *plan, const char *pattern, struct q_error *err) {
     const struct q_model *model = &plan->reference;
-    for (const struct q_json *pattern = plan->request->only; pattern; pattern = pattern->next) {
-        size_t i = 0;
-        while (i < model->tensor_count && !q_glob_matches(pattern->text, model->by_name[i]->name))
-            i++;
-        if (i == model->tensor_count)
-            return q_fail(
-                err, Q_NO_MATCH,
-                "%s: no tensor matches \"%.300s\"; a pattern must match a whole name, and "
-                "`qctl inspect` lists the names",
-                model->path, pattern->text);
-    }
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (q_tensor_matches(model->by_name[i], pattern)) return true;
+    return q_fail(err, Q_NO_MATCH,
+                  "%s: no tensor matches \"%.300s\"; a pattern must match a whole name, and "
+                  "`qctl inspect` lists the names",
+                  model->path, pattern);
+}
+
+static bool check_selection(const struct q_plan *plan, struct q_error *err) {
+    for (const struct q_json *pattern = plan->request->only; pattern; pattern = pattern->next)
+        if (!q_plan_require_match(plan, pattern->text, err)) return false;
     return true;
+}
+
+static uint64_t block_of(const struct q_coding *coding) {
+    return q_max(coding->block, q_dtype_granule(coding->dtype));
 }
 
 /* Whole rows if they fit, and always whole blocks. */
 static uint32_t step_for(const struct q_item *item) {
     const struct q_tensor *subject = q_item_subject(item);
-    uint64_t block = q_dtype_granule(subject->coding.dtype);
-    if (item->candidate) block = q_max(block, q_dtype_granule(item->candidate->coding.dtype));
+    uint64_t block = block_of(q_coding_is_lossy(&item->coding) ? &item->coding : &subject->coding);
+    if (item->candidate) block = q_max(block, block_of(&item->candidate->coding));
     const uint64_t columns = q_tensor_columns(subject);
     uint64_t unit = columns;
     while (unit <= Q_CHUNK_ELEMENTS && unit % block)
@@ -88,6 +94,8 @@ static uint64_t elements_to_read(const struct q_item *item) {
 }
 
 struct q_item q_comparison(const struct q_tensor *reference, const struct q_tensor *candidate) {
+    if (candidate->view && candidate->view->fault)
+        return (struct q_item){.reference = reference, .candidate = candidate};
     const bool alike = q_same_shape(reference, candidate) &&
                        (reference->coding.dtype == Q_C64) == (candidate->coding.dtype == Q_C64);
     return (struct q_item){.reference = reference,
@@ -99,11 +107,11 @@ bool q_plan_add(struct q_plan *plan, struct q_item item, struct q_error *err) {
     struct q_item *items =
         q_grow(plan->items, &plan->item_capacity, plan->item_count + 1, sizeof item, err);
     if (!items) return false;
-    item.output = (int32_t)plan->output_count - 1;
+    item.output = item.candidate ? Q_NO_OUTPUT : (int32_t)plan->output_count - 1;
     item.step = q_item_has_data(&item) ? step_for(&item) : 1;
     item.first_chunk = plan->chunk_count;
     plan->chunk_count += q_max(1, q_divide_up(elements_to_read(&item), item.step));
-    if (q_item_has_data(&item)) plan->bytes += q_tensor_bytes(q_item_subject(&item));
+    if (q_item_has_data(&item)) plan->bytes += q_tensor_plain_bytes(q_item_subject(&item));
     items[plan->item_count++] = item;
     plan->items = items;
     return true;
@@ -116,15 +124,32 @@ bool q_plan_add_output(struct q_plan *plan, const char *name, const struct q_mod
         return q_fail(err, Q_OUTPUT_CONFLICT,
                       "%s and %s would both be written as %s; move one of them away",
                       origin->io.path, namesake->io.path, name);
+    const bool directory = origin->role == Q_ROLE_DIRECTORY;
+    if (!q_plan_add_new_output(plan, name, origin->mode | (directory ? 0100 : 0), err))
+        return false;
+    q_plan_last_output(plan)->is_directory = directory;
+    return true;
+}
+
+bool q_plan_add_new_output(struct q_plan *plan, const char *name, mode_t mode,
+                           struct q_error *err) {
     struct q_planned_output *outputs =
         q_grow(plan->outputs, &plan->output_capacity, plan->output_count + 1, sizeof *outputs, err);
     if (!outputs) return false;
     /* What was private stays private. */
-    const bool directory = origin->role == Q_ROLE_DIRECTORY;
-    outputs[plan->output_count++] = (struct q_planned_output){
-        .name = name, .mode = origin->mode | (directory ? 0700 : 0600), .is_directory = directory};
+    outputs[plan->output_count++] = (struct q_planned_output){.name = name, .mode = mode | 0600};
     plan->outputs = outputs;
     return true;
+}
+
+bool q_plan_add_text(struct q_plan *plan, const char *name, mode_t mode, struct q_buffer text,
+                     struct q_error *err) {
+    const bool ok = q_buffer_ok(&text, err) && q_plan_add_new_output(plan, name, mode, err);
+    if (ok)
+        q_plan_last_output(plan)->head = text;
+    else
+        q_buffer_free(&text);
+    return ok;
 }
 
 bool q_plan_add_copy(struct q_plan *plan, const char *name, const struct q_model_file *file,
@@ -140,16 +165,28 @@ bool q_plan_add_copy(struct q_plan *plan, const char *name, const struct q_model
     return true;
 }
 
-bool q_plan_complete(struct q_plan *plan, struct q_error *err) {
-    return q_model_open(&plan->reference, err) && q_model_open(&plan->candidate, err) &&
-           check_selection(plan, err) && note_oddities(plan, &plan->reference, err) &&
-           (plan->request->reference || note_oddities(plan, &plan->candidate, err)) &&
+static void clear(struct q_plan *plan) {
+    for (size_t i = 0; i < plan->output_count; i++)
+        q_buffer_free(&plan->outputs[i].head);
+    plan->item_count = plan->output_count = plan->note_count = plan->chunk_count = plan->bytes = 0;
+}
+
+bool q_plan_again(struct q_plan *plan, struct q_error *err) {
+    clear(plan);
+    return note_oddities(plan, plan->request->reference ? &plan->reference : &plan->candidate,
+                         err) &&
            plan->request->kind->plan(plan, err);
 }
 
+bool q_plan_complete(struct q_plan *plan, struct q_error *err) {
+    const struct q_job_kind *kind = plan->request->kind;
+    return q_model_open(&plan->reference, err) && q_model_open(&plan->candidate, err) &&
+           (!kind->prepare || kind->prepare(plan, err)) && check_selection(plan, err) &&
+           q_plan_again(plan, err);
+}
+
 void q_plan_close(struct q_plan *plan) {
-    for (size_t i = 0; i < plan->output_count; i++)
-        q_buffer_free(&plan->outputs[i].head);
+    clear(plan);
     q_free(plan->outputs);
     q_free(plan->items);
     q_model_close(&plan->reference);
@@ -175,7 +212,8 @@ uint64_t q_plan_hash(const struct q_plan *plan) {
         const uint64_t facts[] = {
             item->first_chunk,      item->step,
             (uint64_t)item->output, item->offsets[0],
-            item->coding.dtype,     item->coding.codec ? item->coding.codec->id + 1 : 0};
+            item->coding.dtype,     item->coding.bits,
+            item->coding.block,     item->coding.codec ? item->coding.codec->id + 1 : 0};
         hash = q_checksum_chain(hash, facts, sizeof facts);
     }
     return hash;

@@ -22,13 +22,18 @@ enum { Q_NO_OUTPUT = -1 };
 struct q_item {
     const struct q_tensor *reference, *candidate;
     const struct q_model_file *damaged; /* the file that is to blame, if any */
+    const struct q_tensor *tied_head;   /* the side that is a head, if the other is an embedding */
+    const char *remark; /* why it is kept exactly, or not coded as was asked; a constant */
     struct q_coding coding;
     int32_t output;
     uint32_t step;                   /* elements per chunk */
     uint64_t offsets[Q_MAX_STREAMS]; /* planned; unused if the output is packed */
     uint64_t first_chunk;
     enum q_foregone foregone;
+    bool with_products;
 };
+
+extern const char q_unfit_remark[];
 
 struct q_planned_output {
     const char *name; /* in the destination; empty if it is the destination */
@@ -59,6 +64,8 @@ struct q_plan {
 /* Lists the models' files and refuses what it can by that. Close the plan even if this fails. */
 bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q_error *err);
 bool q_plan_complete(struct q_plan *plan, struct q_error *err);
+/* After tensors were found to be unfit. */
+bool q_plan_again(struct q_plan *plan, struct q_error *err);
 void q_plan_close(struct q_plan *plan);
 
 /* Changes with the build, the options and every source file's stamp. */
@@ -100,6 +107,12 @@ bool q_plan_add(struct q_plan *plan, struct q_item item, struct q_error *err);
 /* The output of the items added after it. `origin` gives it its mode. */
 bool q_plan_add_output(struct q_plan *plan, const char *name, const struct q_model_file *origin,
                        struct q_error *err);
+/* The same for one that replaces the source's file of that name, if there is one. */
+bool q_plan_add_new_output(struct q_plan *plan, const char *name, mode_t mode, struct q_error *err);
+/* Takes the text, even if it fails. */
+bool q_plan_add_text(struct q_plan *plan, const char *name, mode_t mode, struct q_buffer text,
+                     struct q_error *err);
+bool q_plan_require_match(const struct q_plan *plan, const char *pattern, struct q_error *err);
 /* Adds a file, or directory, that holds just what `file` holds uncompressed. */
 bool q_plan_add_copy(struct q_plan *plan, const char *name, const struct q_model_file *file,
                      struct q_error *err);

@@ -78,6 +78,8 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
         .reference = kind->has_reference ? source : NULL,
         .candidate = !kind->has_candidate ? NULL : (second ? second : source),
         .destination = kind->writes ? second : NULL,
+        .options = options,
+        .matmul = q_json_flag(options, "matmul"),
         .only = q_json_first(q_json_get(options, "only")),
         .force = q_json_flag(options, "force"),
         .strict = q_json_flag(options, "strict"),
@@ -97,8 +99,14 @@ bool q_glob_matches(const char *pattern, const char *name) {
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
-bool q_request_selects(const struct q_request *request, const char *tensor) {
+bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern) {
+    return q_glob_matches(pattern, tensor->name) ||
+           (tensor->view && tensor->view->whole &&
+            q_glob_matches(pattern, tensor->view->whole->name));
+}
+
+bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor) {
     for (const struct q_json *pattern = request->only; pattern; pattern = pattern->next)
-        if (q_glob_matches(pattern->text, tensor)) return true;
+        if (q_tensor_matches(tensor, pattern->text)) return true;
     return !request->only;
 }

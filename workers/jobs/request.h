@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/json_tree.h"
-#include "workers/codecs/codec.h"
+#include "workers/formats/model.h"
 
 struct q_plan;
 
@@ -14,6 +14,8 @@ struct q_job_kind {
     const struct q_field *options; /* beyond those that every kind takes */
     /* Optional. Refuses what can be refused from the list of files alone. */
     bool (*vet)(const struct q_plan *plan, struct q_error *err);
+    /* Optional. Makes the views of the open models that the job works on. */
+    bool (*prepare)(struct q_plan *plan, struct q_error *err);
     bool (*plan)(struct q_plan *plan, struct q_error *err);
 };
 
@@ -27,8 +29,8 @@ struct q_request {
     const struct q_codec *codec;
     bool has_dtype;
     enum q_dtype dtype;
-    const struct q_json *only;
-    bool force, strict, partial;
+    const struct q_json *options, *only;
+    bool force, strict, partial, matmul;
     double gates[Q_GATES]; /* NaN where none is set */
 };
 
@@ -38,4 +40,6 @@ bool q_request_parse(struct q_request *request, const char *kind, const char *so
 
 /* Whether `name` is the pattern itself, or matches it as a shell glob. */
 bool q_glob_matches(const char *pattern, const char *name);
-bool q_request_selects(const struct q_request *request, const char *tensor);
+/* An expert cut from a stack also answers to the stack's name. */
+bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern);
+bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor);

@@ -9,11 +9,12 @@ const char *const q_verdict_names[Q_VERDICTS] = {"pass", "warn", "fail"};
 static void set_sizes(struct q_result *result, const struct q_item *item, uint64_t encoded_bytes) {
     struct q_metrics *metrics = &result->metrics;
     metrics->elements = (double)result->tensor->elements;
-    metrics->source_bytes = (double)q_tensor_bytes(result->tensor);
+    metrics->source_bytes = (double)q_tensor_plain_bytes(result->tensor);
     if (!item->candidate && !q_item_has_data(item)) return;
     const struct q_tensor *holder = item->candidate ? item->candidate : item->reference;
     result->codec = q_coding_label(item->coding.codec ? &item->coding : &holder->coding);
     metrics->stored_bytes = (double)(item->coding.codec ? encoded_bytes : holder->stored_bytes);
+    if (item->tied_head && item->tied_head != holder) metrics->stored_bytes = 0;
     metrics->bits_per_weight = 8 * metrics->stored_bytes / (double)holder->elements;
 }
 
@@ -33,6 +34,7 @@ static void set_differences(struct q_metrics *metrics, const struct q_findings *
     metrics->snr_db = -10 * log10(metrics->relative_mse);
     metrics->max_abs_error = sums->max_abs_d;
     metrics->mean_abs_error = sums->abs_d / (double)found->compared;
+    metrics->matmul_relative_error = sqrt(found->products.dd / found->products.aa);
     metrics->gain = sums->ab / sums->aa;
     metrics->worst_row = (double)found->worst.row;
     if (sums->aa > 0) metrics->worst_row_relative_mse = found->worst.relative_mse;
@@ -42,7 +44,7 @@ static void set_differences(struct q_metrics *metrics, const struct q_findings *
 
 void q_result_of(struct q_result *result, const struct q_item *item,
                  const struct q_item_total *total, const struct q_request *request) {
-    const struct q_tensor *subject = q_item_subject(item);
+    const struct q_tensor *subject = item->tied_head ? item->tied_head : q_item_subject(item);
 #define Q_METRIC_UNDEFINED(name) .name = NAN,
     *result = (struct q_result){.file = (subject ? subject->file : item->damaged)->name,
                                 .tensor = subject && subject->name ? subject : NULL,

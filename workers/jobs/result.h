@@ -27,7 +27,8 @@ extern const char *const q_verdict_names[Q_VERDICTS];
     X(candidate_min)                                                                               \
     X(candidate_max)                                                                               \
     X(non_finite)                                                                                  \
-    X(zeros)
+    X(zeros)                                                                                       \
+    X(matmul_relative_error)
 
 /* Whatever is undefined or infinite here is stored as NULL. */
 struct q_metrics {

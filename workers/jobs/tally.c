@@ -21,6 +21,19 @@ bool q_tally_flush(struct q_tally *tally, struct q_error *err) {
     return !count || tally->host->record(tally->host->context, tally->pending, count, err);
 }
 
+static void count(struct q_count *entry, const char *what, uint64_t more) {
+    while (entry->what && strcmp(entry->what, what) != 0)
+        entry++;
+    *entry = (struct q_count){what, entry->count + more};
+}
+
+static void put_counts(struct q_writer *writer, const char *key, const struct q_count *entry) {
+    q_put_object(writer, key);
+    for (; entry->what; entry++)
+        q_put_count(writer, entry->what, entry->count);
+    q_put_end(writer);
+}
+
 static bool add_result(struct q_tally *tally, const struct q_item *item, struct q_error *err) {
     struct q_result *result = &tally->pending[tally->pending_count++];
     q_result_of(result, item, &tally->total, tally->plan->request);
@@ -31,12 +44,9 @@ static bool add_result(struct q_tally *tally, const struct q_item *item, struct 
         tally->source_bytes += result->metrics.source_bytes;
         tally->stored_bytes += result->metrics.stored_bytes;
     }
-    if (result->diagnosis) {
-        struct q_diagnosis_count *entry = tally->diagnoses;
-        while (entry->diagnosis && strcmp(entry->diagnosis, result->diagnosis) != 0)
-            entry++;
-        *entry = (struct q_diagnosis_count){result->diagnosis, entry->count + 1};
-    }
+    if (result->diagnosis) count(tally->diagnoses, result->diagnosis, 1);
+    if (item->remark && !q_coding_is_lossy(&item->coding))
+        count(tally->kept_bytes, item->remark, q_tensor_plain_bytes(item->reference));
     return tally->pending_count < RESULTS_PER_BATCH || q_tally_flush(tally, err);
 }
 
@@ -82,7 +92,7 @@ bool q_tally_add(struct q_tally *tally, struct q_chunk chunk, const struct q_rec
     }
     if (!subject) return add_result(tally, chunk.item, err);
 
-    tally->bytes_done += q_dtype_bytes(subject->coding.dtype, chunk.count);
+    tally->bytes_done += q_dtype_bytes(q_coding_plain_dtype(&subject->coding), chunk.count);
     q_item_total_add(total, chunk, record);
     if (subject->file->format == &q_format_bytes && !follow_copied_file(tally, chunk, record, err))
         return false;
@@ -99,10 +109,8 @@ void q_tally_write(const struct q_tally *tally, struct q_writer *writer) {
     q_put_count(writer, "passed", tally->verdicts[Q_PASS]);
     q_put_count(writer, "warned", tally->verdicts[Q_WARN]);
     q_put_count(writer, "failed", tally->verdicts[Q_FAIL]);
-    q_put_object(writer, "diagnoses");
-    for (const struct q_diagnosis_count *entry = tally->diagnoses; entry->diagnosis; entry++)
-        q_put_count(writer, entry->diagnosis, entry->count);
-    q_put_end(writer);
+    put_counts(writer, "diagnoses", tally->diagnoses);
+    put_counts(writer, "kept_bytes", tally->kept_bytes);
     q_put_count(writer, "source_bytes", (uint64_t)tally->source_bytes);
     q_put_count(writer, "stored_bytes", (uint64_t)tally->stored_bytes);
     q_put_real(writer, "bits_per_weight", 8 * tally->stored_bytes / tally->elements);

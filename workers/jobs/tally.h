@@ -20,10 +20,10 @@ struct q_tally {
     uint64_t bytes_done;
     uint64_t tensors, verdicts[Q_VERDICTS];
     double elements, source_bytes, stored_bytes;
-    struct q_diagnosis_count {
-        const char *diagnosis;
+    struct q_count {
+        const char *what;
         uint64_t count;
-    } diagnoses[32];
+    } diagnoses[32], kept_bytes[32]; /* the latter by reason */
 };
 
 bool q_tally_begin(struct q_tally *tally, const struct q_plan *plan, const struct q_job_host *host,

@@ -1,12 +1,16 @@
 /* verify and check. Both read all that has a checksum, so damage outside tensors is found too. */
 #include <string.h>
 
+#include "workers/formats/experts.h"
+#include "workers/formats/model_config.h"
+#include "workers/formats/quantized.h"
 #include "workers/formats/shard_index.h"
 #include "workers/jobs/pairing.h"
 #include "workers/jobs/plan.h"
 
-static bool has_checksum(const struct q_model_file *file) {
-    return file->in_manifest || file->format->has_checksums;
+/* Scales are read with their weight. */
+static bool has_checksum(const struct q_tensor *tensor) {
+    return !tensor->absorbed && (tensor->file->in_manifest || tensor->file->format->has_checksums);
 }
 
 /* The unreadable file that would have held a missing tensor, as far as can be told. */
@@ -32,6 +36,19 @@ static struct q_item comparison(const struct q_tensor *reference, const struct q
                            .foregone = unreadable ? Q_KNOWN_DAMAGED : Q_KNOWN_MISSING};
 }
 
+/* A head that only one side has is a copy of the embedding, unless the other side's config says
+ * not. */
+static const struct q_tensor *tied_embedding(struct q_plan *plan, const struct q_model *other,
+                                             const struct q_tensor *head) {
+    const struct q_tensor *embedding = q_embedding_for_head(other, head);
+    const struct q_json *config;
+    struct q_error unreadable;
+    if (!embedding || !q_config_beside(embedding->file, &plan->arena, &config, &unreadable))
+        return NULL;
+    const struct q_json *tied = q_config_setting(config, "tie_word_embeddings");
+    return tied && strcmp(tied->text, "false") == 0 ? NULL : embedding;
+}
+
 /* Sets `blamed` for each of the candidate's files whose fault a tensor's result will give. */
 static bool add_reference(struct q_plan *plan, const struct q_pairing *pairing, bool *blamed,
                           struct q_error *err) {
@@ -44,9 +61,14 @@ static bool add_reference(struct q_plan *plan, const struct q_pairing *pairing, 
              t++) {
             struct q_item item = {.reference = t};
             if (q_tensor_in_model(t)) {
-                if (!q_request_selects(plan->request, t->name)) continue;
-                item = comparison(t, q_partner(model, pairing->of_reference, t), damaged);
-            } else if (plan->request->only || !has_checksum(file)) {
+                if (!q_request_selects(plan->request, t)) continue;
+                const struct q_tensor *partner = q_partner(model, pairing->of_reference, t);
+                const struct q_tensor *embedding =
+                    partner || damaged ? NULL : tied_embedding(plan, &plan->candidate, t);
+                item = comparison(t, embedding ? embedding : partner, damaged);
+                item.tied_head = embedding ? t : NULL;
+                item.with_products = plan->request->matmul;
+            } else if (plan->request->only || !has_checksum(t)) {
                 continue;
             }
             if (item.damaged) blamed[damaged - plan->candidate.files] = true;
@@ -69,14 +91,39 @@ static bool add_unpaired(struct q_plan *plan, const struct q_model_file *file,
                          const struct q_pairing *pairing, struct q_error *err) {
     for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
         const bool in_model = q_tensor_in_model(t);
-        const bool wanted = in_model ? q_request_selects(plan->request, t->name) &&
+        const bool wanted = in_model ? q_request_selects(plan->request, t) &&
                                            !q_partner(&plan->candidate, pairing->of_candidate, t)
-                                     : !plan->request->only && has_checksum(file);
-        const struct q_item item = {.candidate = t,
-                                    .foregone = in_model ? Q_KNOWN_EXTRA : Q_TO_BE_MEASURED};
-        if (wanted && !q_plan_add(plan, item, err)) return false;
+                                     : !plan->request->only && has_checksum(t);
+        if (!wanted) continue;
+        const struct q_tensor *embedding =
+            in_model ? tied_embedding(plan, &plan->reference, t) : NULL;
+        const struct q_item item = {.reference = embedding,
+                                    .candidate = t,
+                                    .tied_head = embedding ? t : NULL,
+                                    .foregone =
+                                        in_model && !embedding ? Q_KNOWN_EXTRA : Q_TO_BE_MEASURED};
+        if (!q_plan_add(plan, item, err)) return false;
     }
     return true;
+}
+
+static bool is_absent_from(const void *model, const struct q_tensor *tensor) {
+    size_t count;
+    q_model_find(model, tensor->name, &count);
+    return count == 0;
+}
+
+static bool prepare_verify(struct q_plan *plan, struct q_error *err) {
+    struct q_model *reference = &plan->reference, *candidate = &plan->candidate;
+    return q_model_fold(reference, Q_FOLD_AS_DEFINED, err) &&
+           q_model_fold(candidate, Q_FOLD_AS_DEFINED, err) &&
+           q_model_unstack(reference, is_absent_from, candidate, err) &&
+           q_model_unstack(candidate, is_absent_from, reference, err);
+}
+
+static bool prepare_check(struct q_plan *plan, struct q_error *err) {
+    return q_shard_indexes_check(&plan->candidate, err) &&
+           q_model_fold(&plan->candidate, Q_FOLD_AS_DEFINED, err);
 }
 
 static bool plan_verify(struct q_plan *plan, struct q_error *err) {
@@ -95,12 +142,12 @@ static bool plan_verify(struct q_plan *plan, struct q_error *err) {
 
 static bool plan_check(struct q_plan *plan, struct q_error *err) {
     const struct q_model *model = &plan->candidate;
-    if (!q_shard_indexes_check(&plan->candidate, err)) return false;
+
     for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
          file++) {
         if ((file->fault || file->flaw) && !add_fault(plan, file, err)) return false;
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-            if ((q_tensor_in_model(t) || has_checksum(file)) &&
+            if ((q_tensor_in_model(t) || has_checksum(t)) &&
                 !q_plan_add(plan, (struct q_item){.candidate = t}, err))
                 return false;
     }
@@ -111,8 +158,12 @@ const struct q_job_kind q_job_verify = {
     .name = "verify",
     .has_reference = true,
     .has_candidate = true,
-    .options = (const struct q_field[]){{"only", Q_FIELD_TEXTS}, {"partial", Q_FIELD_FLAG}, {0}},
+    .options =
+        (const struct q_field[]){
+            {"only", Q_FIELD_TEXTS}, {"partial", Q_FIELD_FLAG}, {"matmul", Q_FIELD_FLAG}, {0}},
+    .prepare = prepare_verify,
     .plan = plan_verify,
 };
 
-const struct q_job_kind q_job_check = {.name = "check", .has_candidate = true, .plan = plan_check};
+const struct q_job_kind q_job_check = {
+    .name = "check", .has_candidate = true, .prepare = prepare_check, .plan = plan_check};

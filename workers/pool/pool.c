@@ -76,7 +76,7 @@ static void commit_ready(struct q_pass *pass) {
         if (has_failed(pass) || !slot->worked) break;
         struct q_error err;
         pthread_mutex_unlock(&pool->lock);
-        const bool ok = pass->plan.commit(pass->plan.context, chunk, &err);
+        const bool ok = !pass->plan.commit || pass->plan.commit(pass->plan.context, chunk, &err);
         pthread_mutex_lock(&pool->lock);
         pass->spares[pass->spare_count++] = slot->held;
         *slot = (struct slot){0};

@@ -23,7 +23,7 @@ struct q_pass_plan {
     /* On any worker, in any order. */
     bool (*work)(void *context, uint64_t chunk, struct q_buffer *held, struct q_scratch *scratch,
                  struct q_error *err);
-    /* On any worker, but one at a time and in order. */
+    /* Optional. On any worker, but one at a time and in order. */
     bool (*commit)(void *context, uint64_t chunk, struct q_error *err);
 };
 

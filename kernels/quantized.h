@@ -1,0 +1,66 @@
+/* What the kernels for quantized weights work on. Codes of any width are a bit stream, low bit
+ * first, so eight of them fill `bits` bytes. Included by kernels.h. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The float types that kernels read directly. */
+enum q_float { Q_FLOAT_F32, Q_FLOAT_BF16, Q_FLOAT_F16, Q_FLOAT_TYPES };
+
+enum { Q_MAX_GROUP = 1024 };
+
+/* How to quantize groups of weights. An affine code q stands for q * scale + bias, and a symmetric
+ * one for (q - 2^(bits-1)) * scale, with a bias of 0. */
+struct q_grid {
+    unsigned bits, group; /* the group is a multiple of 8, up to Q_MAX_GROUP */
+    bool symmetric;
+    bool plain;           /* the upstream rule, with no search */
+    enum q_float storage; /* of scales and biases */
+};
+
+/* Rows of quantized weights, with a scale and an offset for each group. */
+struct q_packed {
+    const uint8_t *codes;
+    const float *scales, *offsets;
+    size_t rows, columns;
+    unsigned bits, group; /* the group is a multiple of 8 that divides the columns */
+    bool zero_points;     /* a weight is (q - offset) * scale, and not q * scale + offset */
+};
+
+/* Rows of activations as int8, with a scale and the sum of the codes for each group. */
+struct q_activations {
+    int8_t *codes;
+    float *scales;
+    int32_t *sums;
+    size_t rows;
+};
+
+/* Fills the arrays, which the caller has sized. */
+void q_quantize_activations(const float *values, size_t columns, unsigned group,
+                            const struct q_activations *out);
+
+/* The working room that matmul_int4 needs. */
+static inline size_t q_matmul_int4_room(const struct q_packed *weights) {
+    return 8 * (weights->columns + weights->columns / weights->group * sizeof(float));
+}
+
+/* TurboQuant: a vector becomes its length as an f32, and then a code for each turned coordinate. */
+enum { Q_TQ_VECTOR = 128 };
+
+static inline size_t q_tq_block_size(unsigned bits) {
+    return sizeof(float) + Q_TQ_VECTOR / 8 * (size_t)bits;
+}
+
+struct q_tq_tables {
+    _Alignas(64) float rotation[Q_TQ_VECTOR][Q_TQ_VECTOR];
+    float transposed[Q_TQ_VECTOR][Q_TQ_VECTOR];
+    float levels[5][16], borders[5][16]; /* by bits; border k lies above level k */
+};
+
+/* Made at the first call, from the standard seed. */
+const struct q_tq_tables *q_tq_tables(void);
+
+/* Shorter vectors are stored as zeros. */
+#define Q_TQ_SHORTEST 1e-15F

@@ -1,0 +1,82 @@
+"""What quantization does to a language model's next-token probabilities."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from bench.harness import Bench, remove
+from support import models
+from support.daemon import Daemon
+
+LANGUAGE_MODELS = (models.REAL_MODELS[0], "openai-community/gpt2")
+WINDOW = 512
+# The King James Bible, which is in the public domain: story, law, poetry, proverbs and letters.
+PASSAGES = (
+    "gen37:1-45:28",
+    "lev19:1-25:55",
+    "job28:1-41:34",
+    "prov10:1-20:30",
+    "ru1:1-4:22",
+    "eccl1:1-9:18",
+    "acts21:1-28:31",
+    "rom1:1-9:33",
+)
+
+
+def windows(model: Path) -> list[torch.Tensor]:
+    """Two from each passage, for 8,192 tokens."""
+    tokenizer, found = AutoTokenizer.from_pretrained(model), []
+    for passage in PASSAGES:
+        verses = re.findall(
+            r"^ +\d+ (.*)", subprocess.check_output(["bible", "-l9999", passage], text=True), re.M
+        )
+        tokens = tokenizer(
+            " ".join(verses), return_tensors="pt", truncation=True, max_length=2 * WINDOW
+        ).input_ids
+        found += tokens.view(2, 1, WINDOW)
+    return found
+
+
+@torch.inference_mode()
+def log_probabilities(model: Path, texts: list[torch.Tensor]):
+    network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    for text in texts:
+        yield network(text).logits[0].log_softmax(-1)
+
+
+def divergence(bench: Bench) -> None:
+    if not (found := models.fetch_real_model(LANGUAGE_MODELS)):
+        print("SKIPPED: divergence needs a real language model")
+        return
+    texts = windows(found[1])
+    truth = list(log_probabilities(found[1], texts))
+    packed, plain = bench.folder / "kl-packed", bench.folder / "kl-floats"
+
+    def measure(*options: str) -> tuple[float, float]:
+        job = daemon.json("compress", found[1], packed, *options, "--force")["job"]
+        [(error,)] = daemon.sql(
+            "SELECT sum(relative_mse * elements) / sum(elements) FROM results "
+            "WHERE job_id = ? AND mse > 0",
+            job,
+        )
+        daemon.run("decompress", packed, plain, "--dtype", "f32", "--force")
+        pairs = zip(truth, log_probabilities(plain, texts), strict=True)
+        return sum(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in pairs) / len(texts), error
+
+    with Daemon(bench.folder) as daemon:
+        for codec in ("mlx", "kgroup"):
+            ours, theirs = measure("--codec", codec), measure("--codec", codec, "--plain")
+            figures = "{:.4f} nats at relative MSE {:.2e}, --plain {:.4f} at {:.2e}".format(
+                *ours, *theirs
+            )
+            bench.report(
+                f"KL divergence over --plain's, {codec} at 4 bits",
+                figures,
+                ours[0] / theirs[0],
+                most=1,
+            )
+    remove(packed)
+    remove(plain)

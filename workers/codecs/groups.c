@@ -1,0 +1,58 @@
+#include "workers/codecs/groups.h"
+
+enum { CODES, SCALES, BIASES };
+
+static struct q_grid grid_of(const struct q_coding *coding) {
+    struct q_grid grid = {coding->bits, coding->block, coding->codec->streams == BIASES,
+                          coding->plain};
+    q_dtype_as_float(coding->float_dtype, &grid.storage);
+    return grid;
+}
+
+uint64_t q_groups_stream_size(const struct q_coding *coding, unsigned stream, uint64_t elements) {
+    return stream == CODES ? elements / 8 * coding->bits
+                           : q_dtype_bytes(coding->float_dtype, elements / coding->block);
+}
+
+bool q_groups_encode(const struct q_coding *coding, const struct q_values *values,
+                     struct q_stream *streams, struct q_scratch *scratch, struct q_error *err) {
+    const struct q_kernels *kernels = scratch->kernels;
+    const struct q_grid grid = grid_of(coding);
+    const size_t groups = values->count / grid.group;
+    float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, values->count * sizeof *wide, err);
+    float *scales = q_scratch_room(scratch, Q_ROOM_SECOND, 2 * groups * sizeof *scales, err);
+    if (!wide || !scales) return false;
+    float *biases = scales + groups;
+    q_dtype_widen(kernels, values->dtype, values->data, values->count, wide);
+    kernels->fit(&grid, wide, groups, scales, biases);
+    if (!grid.plain) q_find_exact_grids(&grid, values, wide, scales, biases);
+    kernels->quantize(&grid, wide, groups, scales, biases, streams[CODES].bytes);
+    for (unsigned s = 0; s < coding->codec->streams; s++) {
+        if (s != CODES)
+            kernels->narrow[grid.storage](s == SCALES ? scales : biases, groups, streams[s].bytes);
+        streams[s].length = q_groups_stream_size(coding, s, values->count);
+    }
+    return true;
+}
+
+bool q_groups_decode(const struct q_coding *coding, const struct q_stream *streams, size_t count,
+                     void *values, struct q_scratch *scratch, struct q_error *err) {
+    const struct q_kernels *kernels = scratch->kernels;
+    const struct q_grid grid = grid_of(coding);
+    const size_t groups = count / grid.group;
+    float *wide = coding->dtype == Q_F32
+                      ? values
+                      : q_scratch_room(scratch, Q_ROOM_FIRST, count * sizeof *wide, err);
+    float *scales = q_scratch_room(scratch, Q_ROOM_SECOND, 2 * groups * sizeof *scales, err);
+    if (!wide || !scales) return false;
+    float *offsets = scales + groups;
+    kernels->widen[grid.storage](streams[SCALES].bytes, groups, scales);
+    if (!grid.symmetric) kernels->widen[grid.storage](streams[BIASES].bytes, groups, offsets);
+    for (size_t g = 0; grid.symmetric && g < groups; g++)
+        offsets[g] = (float)(1U << (grid.bits - 1));
+    kernels->dequantize(&(struct q_packed){streams[CODES].bytes, scales, offsets, 1, count,
+                                           grid.bits, grid.group, grid.symmetric},
+                        wide);
+    q_dtype_narrow(kernels, coding->dtype, wide, count, values);
+    return true;
+}

@@ -1,0 +1,18 @@
+/* A model's config.json, of which only the quantization settings are ever rewritten. */
+#pragma once
+
+#include "workers/formats/model.h"
+
+#define Q_CONFIG_NAME "config.json"
+
+/* Reads the one in `file`'s directory, and leaves NULL if there is none. */
+bool q_config_beside(const struct q_model_file *file, struct q_arena *arena,
+                     const struct q_json **config, struct q_error *err);
+
+/* Looks in "text_config" too, where models with several parts keep the language model's settings.
+ */
+const struct q_json *q_config_setting(const struct q_json *config, const char *key);
+bool q_config_dtype(const struct q_json *config, enum q_dtype *dtype);
+
+/* Opens the writer, and an object with all of the config but its quantization settings. */
+void q_config_begin_plain(struct q_writer *writer, const struct q_json *config);

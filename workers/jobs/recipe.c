@@ -1,0 +1,114 @@
+#include "workers/jobs/recipe.h"
+
+#include <string.h>
+
+#include "common/numbers.h"
+
+static const struct q_field rule_fields[] = {{"match", Q_FIELD_TEXT, true},
+                                             {"keep", Q_FIELD_FLAG},
+                                             {"codec", Q_FIELD_TEXT},
+                                             {"bits", Q_FIELD_INTEGER},
+                                             {"group", Q_FIELD_INTEGER},
+                                             {"plain", Q_FIELD_FLAG},
+                                             {0}};
+
+/* A value that is given is never 0, which would ask for the default. */
+static bool read_setting(const struct q_json *settings, const char *key, uint32_t *value,
+                         struct q_error *err) {
+    if (!q_json_get(settings, key)) return true;
+    const int64_t given = q_json_integer(settings, key, 0);
+    *value = given > 0 && given <= UINT32_MAX ? (uint32_t)given : 0;
+    return *value || q_fail(err, Q_INVALID,
+                            "%s is %s; mlx takes 2, 3, 4, 5, 6 or 8 bits in groups of 32, 64 or "
+                            "128, and kgroup takes 4 or 8 bits",
+                            key, q_json_text(settings, key, ""));
+}
+
+static bool coding_under(const struct q_request *request, const struct q_json *rule,
+                         enum q_dtype float_dtype, struct q_coding *coding, struct q_error *err) {
+    *coding = (struct q_coding){
+        .codec = q_codec_named(q_json_text(rule, "codec", request->codec->name), err),
+        .float_dtype = float_dtype};
+    if (!coding->codec) return false;
+    if (strcmp(coding->codec->container, request->codec->container) != 0)
+        return q_fail(err, Q_INVALID,
+                      "%s and %s cannot share one output; use `keep: true` to leave a tensor exact",
+                      request->codec->name, coding->codec->name);
+    const struct q_json *const layers[] = {request->options, rule};
+    for (size_t i = 0; i < Q_COUNT(layers); i++) {
+        if (!read_setting(layers[i], "bits", &coding->bits, err) ||
+            !read_setting(layers[i], "group", &coding->block, err))
+            return false;
+        if (q_json_get(layers[i], "plain")) coding->plain = q_json_flag(layers[i], "plain");
+    }
+    return coding->codec->configure(coding, err);
+}
+
+bool q_recipe_check(const struct q_request *request, struct q_error *err) {
+    const struct q_json *rules = q_json_get(request->options, "rules");
+    struct q_coding coding;
+    if (!coding_under(request, NULL, Q_F32, &coding, err)) return false;
+    if (request->codec->exact &&
+        (q_json_first(rules) || q_json_first(q_json_get(request->options, "keep"))))
+        return q_fail(
+            err, Q_INVALID,
+            "the lossless codec keeps every tensor; --keep and rules need a lossy --codec");
+    Q_JSON_EACH (rule, rules)
+        if (!q_json_check(rule, rule_fields, err) ||
+            !coding_under(request, rule, Q_F32, &coding, err))
+            return q_fail_in(err, "the rule for \"%.300s\"", q_json_text(rule, "match", ""));
+    return true;
+}
+
+struct q_coding q_recipe_usual_coding(const struct q_request *request) {
+    struct q_coding coding;
+    struct q_error checked_at_submit;
+    coding_under(request, NULL, Q_F32, &coding, &checked_at_submit);
+    return coding;
+}
+
+bool q_recipe_check_patterns(const struct q_plan *plan, struct q_error *err) {
+    Q_JSON_EACH (pattern, q_json_get(plan->request->options, "keep"))
+        if (!q_plan_require_match(plan, pattern->text, err)) return false;
+    Q_JSON_EACH (rule, q_json_get(plan->request->options, "rules"))
+        if (!q_plan_require_match(plan, q_json_text(rule, "match", ""), err)) return false;
+    return true;
+}
+
+struct q_coding q_plain_coding(const struct q_tensor *tensor, enum q_dtype dtype) {
+    return (struct q_coding){dtype == tensor->coding.dtype ? NULL : &q_codec_cast, dtype};
+}
+
+void q_item_keep(struct q_item *item, const char *why) {
+    item->coding = q_plain_coding(item->reference, q_coding_plain_dtype(&item->reference->coding));
+    item->remark = why;
+}
+
+static const char *reason_to_keep(const struct q_plan *plan, const struct q_tensor *tensor,
+                                  const struct q_json *rule) {
+    Q_JSON_EACH (pattern, q_json_get(plan->request->options, "keep"))
+        if (q_tensor_matches(tensor, pattern->text)) return "--keep names it";
+    if (q_json_flag(rule, "keep")) return "the recipe keeps it";
+    if (q_dtypes[tensor->coding.dtype].family != Q_REAL) return "it is not a float tensor";
+    if (q_dtypes[tensor->coding.dtype].bits < 8) return "it has fewer than 8 bits already";
+    if (tensor->rank < 2) return "it has fewer than two dimensions";
+    if (!tensor->elements) return "it is empty";
+    return tensor->unfit ? q_unfit_remark : NULL;
+}
+
+struct q_item q_recipe_item(const struct q_plan *plan, const struct q_tensor *tensor,
+                            enum q_dtype float_dtype) {
+    const struct q_json *rule = q_json_first(q_json_get(plan->request->options, "rules"));
+    while (rule && !q_tensor_matches(tensor, q_json_text(rule, "match", "")))
+        rule = rule->next;
+    enum q_float unused;
+    const enum q_dtype own = q_coding_plain_dtype(&tensor->coding);
+    struct q_item item = {.reference = tensor};
+    struct q_error checked_at_submit;
+    coding_under(plan->request, rule, q_dtype_as_float(own, &unused) ? own : float_dtype,
+                 &item.coding, &checked_at_submit);
+    const char *why = reason_to_keep(plan, tensor, rule);
+    if (why || !q_coding_is_lossy(&item.coding))
+        q_item_keep(&item, why ? why : "the recipe keeps it");
+    return item;
+}
