@@ -5,26 +5,13 @@ from pathlib import Path
 import pytest
 
 from support import models
-from support.daemon import BUILD, Daemon
+from support.daemon import BUILD
 
 pytest.register_assert_rewrite("support.oracle")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: too slow or too large to repeat under a sanitizer")
-
-
-@pytest.fixture(scope="session")
-def daemon():
-    """Shared, so every test also shows that it kept serving through the ones before."""
-    with Daemon() as running:
-        yield running
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("QUANTD_SOCKET", raising=False)
 
 
 @pytest.fixture
