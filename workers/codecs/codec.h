@@ -84,3 +84,11 @@ static inline uint64_t q_coding_stream_size(const struct q_coding *coding, unsig
     return coding->codec ? coding->codec->stream_size(coding, stream, elements)
                          : q_dtype_bytes(coding->dtype, elements);
 }
+
+/* Of all the streams together. */
+static inline uint64_t q_coding_size(const struct q_coding *coding, uint64_t elements) {
+    uint64_t bytes = 0;
+    for (unsigned s = 0; s < q_coding_streams(coding); s++)
+        bytes += q_coding_stream_size(coding, s, elements);
+    return bytes;
+}

@@ -3,8 +3,11 @@
 enum { CODES, SCALES, BIASES };
 
 static struct q_grid grid_of(const struct q_coding *coding) {
-    struct q_grid grid = {coding->bits, coding->block, coding->codec->streams == BIASES,
-                          coding->plain};
+    const bool has_biases = coding->codec->streams > BIASES;
+    struct q_grid grid = {.bits = coding->bits,
+                          .group = coding->block,
+                          .symmetric = !has_biases,
+                          .plain = coding->plain};
     q_dtype_as_float(coding->float_dtype, &grid.storage);
     return grid;
 }

@@ -22,19 +22,14 @@ struct checkpoint {
     struct q_writer index;
 };
 
-static uint64_t stream_bytes(const struct q_item *item, unsigned stream) {
-    return q_coding_stream_size(&item->coding, stream, item->reference->elements);
-}
-
 static bool has_shape_tensor(const struct checkpoint *checkpoint, const struct q_module *module) {
     return checkpoint->runtime->shape_suffix && q_coding_is_lossy(&module->items->coding);
 }
 
 static uint64_t module_bytes(const struct checkpoint *checkpoint, const struct q_module *module) {
-    uint64_t bytes = has_shape_tensor(checkpoint, module) ? 2 * sizeof(int64_t) : 0;
-    for (unsigned s = 0; s < q_coding_streams(&module->items->coding); s++)
-        bytes += module->count * stream_bytes(module->items, s);
-    return bytes;
+    const struct q_item *item = module->items;
+    return module->count * q_coding_size(&item->coding, item->reference->elements) +
+           (has_shape_tensor(checkpoint, module) ? 2 * sizeof(int64_t) : 0);
 }
 
 static size_t shard_end(const struct checkpoint *checkpoint, size_t first) {
@@ -106,7 +101,9 @@ static void place_experts(const struct checkpoint *checkpoint, struct q_item *it
          first++, module++) {
         for (size_t i = 1; i < module->count; i++)
             for (unsigned s = 0; s < q_coding_streams(&item->coding); s++)
-                item[i].offsets[s] = item->offsets[s] + i * stream_bytes(item, s);
+                item[i].offsets[s] =
+                    item->offsets[s] +
+                    i * q_coding_stream_size(&item->coding, s, item->reference->elements);
         item += module->count + has_shape_tensor(checkpoint, module);
     }
 }

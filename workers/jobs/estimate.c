@@ -22,10 +22,8 @@ static bool needs_sampling(const struct q_plan *plan, const struct q_item *item)
 }
 
 static uint64_t coded_bytes(const struct q_item *item) {
-    uint64_t bytes = 0;
-    for (unsigned s = 0; item->output != Q_NO_OUTPUT && s < q_coding_streams(&item->coding); s++)
-        bytes += q_coding_stream_size(&item->coding, s, item->reference->elements);
-    return bytes;
+    return item->output == Q_NO_OUTPUT ? 0
+                                       : q_coding_size(&item->coding, item->reference->elements);
 }
 
 static void put_remarks(const struct q_plan *plan, struct q_writer *writer) {
