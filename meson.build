@@ -8,10 +8,12 @@ project(
 )
 
 cc = meson.get_compiler('c')
+module_dir = get_option('prefix') / get_option('libdir') / 'quantd'
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DQ_VERSION="@0@"'.format(meson.project_version()),
+  '-DQ_MODULE_DIR="@0@"'.format(module_dir),
   # A fused multiply-add would make the output depend on the processor.
   '-ffp-contract=off',
   cc.get_supported_arguments(
@@ -26,23 +28,33 @@ add_project_arguments(
 )
 
 root = include_directories('.')
-system = [dependency('threads'), cc.find_library('m')]
-xxhash = dependency('libxxhash', version: '>= 0.8.0')
-yajl = dependency('yajl')
-yaml = dependency('yaml-0.1')
-zstd = dependency('libzstd', version: '>= 1.5.1')
-sqlite = dependency('sqlite3', version: '>= 3.32')
-libuv = dependency('libuv')
+# glibc stays shared, as dlopen needs it.
+static = get_option('static_libraries')
+system = [dependency('threads'), cc.find_library('m'), cc.find_library('dl')]
+xxhash = dependency('libxxhash', version: '>= 0.8.0', static: static)
+yajl = static ? cc.find_library('yajl_s') : dependency('yajl')
+yaml = dependency('yaml-0.1', static: static)
+zstd = dependency('libzstd', version: '>= 1.5.1', static: static)
+if static
+  # Their pkg-config files would bring in a static libm.
+  sqlite = cc.find_library('sqlite3', static: true)
+  libuv = cc.find_library('uv_a')
+else
+  sqlite = dependency('sqlite3', version: '>= 3.32')
+  libuv = dependency('libuv')
+endif
 
 subdir('common')
 subdir('kernels')
+subdir('kernels/hip')
 subdir('workers')
 subdir('config')
 subdir('schema')
 subdir('daemon')
 subdir('client')
 
-# Here, so that both land in the top of the build directory, where qctl finds its quantd.
+# Here, so that all land in the top of the build directory, where qctl finds its quantd and
+# quantd its GPU modules.
 quantd = executable(
   'quantd',
   daemon_sources,
@@ -51,5 +63,19 @@ quantd = executable(
   install: true,
 )
 qctl = executable('qctl', client_sources, dependencies: common, install: true)
+
+foreach name, command : gpu_modules
+  custom_target(
+    name,
+    input: gpu_source,
+    output: name,
+    depfile: name + '.d',
+    command: command,
+    env: {'HIP_PLATFORM': 'amd'},
+    build_by_default: true,
+    install: true,
+    install_dir: module_dir,
+  )
+endforeach
 
 subdir('tests')

@@ -35,7 +35,7 @@ static const struct option options[] = {
     {"dry-run", NULL, Q_FIELD_FLAG, false, "only show the sizes, disk and memory it would take"},
     {"detach", NULL, Q_FIELD_FLAG, false, "print the job's id instead of waiting for it"},
     {"priority", "N", Q_FIELD_INTEGER, false, "higher runs first (default 0)"},
-    {"device", "DEVICE", Q_FIELD_TEXT, true, "auto (default), cpu or gpu"},
+    {"device", "DEVICE", Q_FIELD_TEXT, true, "auto (the default for jobs), cpu or gpu"},
     {"force", NULL, Q_FIELD_FLAG, true, "replace a file, or a directory that a job wrote"},
     {"strict", NULL, Q_FIELD_FLAG, true, "warnings fail"},
     {"min-cosine", "X", Q_FIELD_REAL, true, "fail a tensor whose cosine is lower"},

@@ -13,6 +13,22 @@ static const struct q_json *ask(struct client *client) {
     return result;
 }
 
+static void show_gpus(const struct q_json *status) {
+    if (q_json_get(status, "why_no_gpu"))
+        say("  gpu       none: %s", q_json_text(status, "why_no_gpu", ""));
+    Q_JSON_EACH (gpu, q_json_get(status, "gpus")) {
+        say("  %-9s %s, %s, through %s", q_json_text(gpu, "device", ""),
+            q_json_text(gpu, "name", ""), size_at(gpu, "memory_bytes").text,
+            q_json_text(gpu, "platform", ""));
+        if (q_json_get(gpu, "trouble"))
+            say("            out until quantd restarts: %s", q_json_text(gpu, "trouble", ""));
+        else
+            say("            %s, load %.0f%%, holding %s, %s chunks done",
+                q_json_text(gpu, "state", ""), 100 * q_json_real(gpu, "load", 0),
+                size_at(gpu, "held_bytes").text, count_at(gpu, "chunks").text);
+    }
+}
+
 static enum exit_status show_status(struct client *client) {
     const struct q_json *status = ask(client);
     if (client->json) return EXIT_FINE;
@@ -23,6 +39,7 @@ static enum exit_status show_status(struct client *client) {
     say("  database  %s", q_json_text(status, "database", ""));
     say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
         q_json_text(status, "kernels", ""));
+    show_gpus(status);
     say("  jobs      %s running, %s queued, %s paused", count_at(status, "running").text,
         count_at(status, "queued").text, count_at(status, "paused").text);
     Q_JSON_EACH (job, q_json_get(status, "running_jobs"))
@@ -43,15 +60,15 @@ static enum exit_status shut_down(struct client *client) {
     return EXIT_FINE;
 }
 
-const struct command command_status = {
-    .name = "status",
-    .arguments = "",
-    .summary = "show the daemon and what it is doing",
-    .description =
-        "Shows the daemon, its workers and its running jobs. Exits with 2 if none is running.",
-    .examples = "  qctl status\n",
-    .never_starts_daemon = true,
-    .run = show_status};
+const struct command command_status = {.name = "status",
+                                       .arguments = "",
+                                       .summary = "show the daemon and what it is doing",
+                                       .description =
+                                           "Shows the daemon, its workers, its GPUs and its "
+                                           "running jobs. Exits with 2 if none is running.",
+                                       .examples = "  qctl status\n",
+                                       .never_starts_daemon = true,
+                                       .run = show_status};
 
 const struct command command_shutdown = {
     .name = "shutdown",

@@ -40,6 +40,8 @@ static void print_headline(const struct q_json *job, const struct q_json *summar
         q_size_label(seconds > 0 ? (uint64_t)(q_json_real(summary, "processed_bytes", 0) / seconds)
                                  : 0)
             .text);
+    if (q_json_integer(summary, "gpu_chunks", 0))
+        say("  chunks done on a GPU: %s", count_at(summary, "gpu_chunks").text);
     if (q_json_integer(summary, "resumed_bytes", 0))
         say("  %s more was done before the job was interrupted",
             size_at(summary, "resumed_bytes").text);

@@ -11,6 +11,9 @@ struct q_config {
     const char *file; /* the one that was read, or NULL */
     const char *socket, *state_dir;
     int64_t threads, max_running_jobs, idle_exit_seconds;
+    const char *gpu_module; /* a flag only, as it is code to run */
+    uint64_t gpus;          /* a bit for each device number */
+    int64_t gpu_memory_mib;
     double checkpoint_seconds;
     int64_t cpu_kernels; /* enum q_cpu_kernels */
     int64_t log_level;   /* enum q_log_level */
@@ -29,5 +32,7 @@ bool q_config_complete(struct q_config *config, struct q_error *err);
 void q_config_print(const struct q_config *config, struct q_buffer *out);
 void q_config_free(struct q_config *config);
 
+/* Whether a YAML list may give the key its value, with commas between. */
+bool q_config_takes_list(const char *key);
 /* The key's proper spelling: letter case is ignored, and so is - for _. */
 const char *q_config_key(const char *typed, struct q_error *err);

@@ -3,6 +3,19 @@
 #include "common/yaml_tree.h"
 #include "config/config.h"
 
+static bool apply_list(struct q_config *config, const char *key, const struct q_json *list,
+                       struct q_error *err) {
+    struct q_buffer joined = {0};
+    Q_JSON_EACH (item, list)
+        q_buffer_printf(&joined, "%s%s", joined.length ? ", " : "",
+                        item->text ? item->text : "[...]");
+    const bool ok =
+        q_buffer_ok(&joined, err) &&
+        q_config_set(config, key, list->count ? q_buffer_text(&joined) : "none", NULL, err);
+    q_buffer_free(&joined);
+    return ok;
+}
+
 static bool apply(struct q_config *config, const struct q_json *root, const struct q_json *entry,
                   const char *directory, struct q_error *err) {
     const char *key = q_config_key(entry->key, err);
@@ -11,6 +24,8 @@ static bool apply(struct q_config *config, const struct q_json *root, const stru
         if (q_config_key(earlier->key, err) == key)
             return q_fail(err, Q_BAD_CONFIG, "%s is also set on line %u; keep one", key,
                           earlier->line);
+    if (entry->type == Q_JSON_ARRAY && q_config_takes_list(key))
+        return apply_list(config, key, entry, err);
     if (entry->type == Q_JSON_OBJECT || entry->type == Q_JSON_ARRAY)
         return q_fail(err, Q_BAD_CONFIG, "%s takes one value, on the same line", key);
     return q_config_set(config, key, entry->text, directory, err);

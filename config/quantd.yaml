@@ -19,6 +19,12 @@ idle_exit_seconds: 0
 # slower and gives the same bytes.
 cpu_kernels: auto
 
+# The GPUs to use: `auto` for all, `none`, or numbers from `qctl status` such as [0, 2].
+gpus: auto
+
+# The most that jobs may hold on each GPU, in MiB. An idle daemon holds none.
+gpu_memory_mib: 512
+
 # error, warning, info or debug. The log goes to standard error.
 log_level: info
 

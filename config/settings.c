@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -11,7 +12,7 @@
 #include "common/path.h"
 #include "config/config.h"
 
-enum type { COUNT, COUNT_OR_AUTO, SECONDS, CHOICE, PATH };
+enum type { COUNT, COUNT_OR_AUTO, SECONDS, CHOICE, PATH, DEVICES };
 
 struct setting {
     const char *key;
@@ -30,14 +31,19 @@ static const struct setting settings[] = {
     {FIELD(checkpoint_seconds), SECONDS, 0, 3600},
     {FIELD(idle_exit_seconds), COUNT, 0, 31536000},
     {FIELD(cpu_kernels), CHOICE, 0, Q_COUNT(kernel_names) - 1, kernel_names},
+    {FIELD(gpus), DEVICES, 0, 15},
+    {FIELD(gpu_memory_mib), COUNT, 32, 1 << 20},
     {FIELD(log_level), CHOICE, 0, Q_LOG_LEVELS - 1, q_log_level_names},
     {FIELD(state_dir), PATH},
     {FIELD(socket), PATH},
 };
 
 void q_config_init(struct q_config *config) {
-    *config =
-        (struct q_config){.max_running_jobs = 4, .checkpoint_seconds = 5, .log_level = Q_LOG_INFO};
+    *config = (struct q_config){.max_running_jobs = 4,
+                                .checkpoint_seconds = 5,
+                                .gpus = UINT64_MAX,
+                                .gpu_memory_mib = 512,
+                                .log_level = Q_LOG_INFO};
 }
 
 static bool spells(const char *typed, const char *key) {
@@ -60,6 +66,42 @@ static const struct setting *find_setting(const char *typed, struct q_error *err
 const char *q_config_key(const char *typed, struct q_error *err) {
     const struct setting *setting = find_setting(typed, err);
     return setting ? setting->key : NULL;
+}
+
+bool q_config_takes_list(const char *key) {
+    struct q_error ignored;
+    const struct setting *setting = find_setting(key, &ignored);
+    return setting && setting->type == DEVICES;
+}
+
+static bool set_devices(const struct setting *setting, const char *value, uint64_t *field,
+                        struct q_error *err) {
+    *field = strcasecmp(value, "auto") == 0 || strcasecmp(value, "all") == 0 ? UINT64_MAX : 0;
+    if (*field || strcasecmp(value, "none") == 0) return true;
+    for (const char *at = value; *at; at += strspn(at, ", ")) {
+        if (strncasecmp(at, "gpu", 3) == 0) at += 3;
+        char *end;
+        const unsigned long number = strtoul(at, &end, 10);
+        if (!isdigit((unsigned char)*at) || number > (unsigned long)setting->most)
+            return q_fail(
+                err, Q_BAD_CONFIG,
+                "%s is \"%.200s\", but must be auto, none, or device numbers from 0 to %" PRId64
+                " such as [0, 2]",
+                setting->key, value, setting->most);
+        *field |= (uint64_t)1 << number;
+        at = end;
+    }
+    return true;
+}
+
+static void print_devices(uint64_t chosen, struct q_buffer *out) {
+    if (!chosen || chosen == UINT64_MAX) {
+        q_buffer_add_text(out, chosen ? "auto" : "none");
+        return;
+    }
+    for (const char *before = "["; chosen; chosen &= chosen - 1, before = ", ")
+        q_buffer_printf(out, "%s%d", before, __builtin_ctzll(chosen));
+    q_buffer_add_text(out, "]");
 }
 
 static bool set_choice(const struct setting *setting, const char *value, int64_t *field,
@@ -99,6 +141,7 @@ bool q_config_set(struct q_config *config, const char *key, const char *value,
                       "%s: variables are not expanded; write the path out, or start it with ~/",
                       setting->key);
     if (setting->type == PATH) return set_path(&config->arena, value, directory, field, err);
+    if (setting->type == DEVICES) return set_devices(setting, value, field, err);
     if (setting->type == CHOICE) return set_choice(setting, value, field, err);
     if (setting->type == COUNT_OR_AUTO && strcasecmp(value, "auto") == 0) {
         *(int64_t *)field = 0;
@@ -139,6 +182,8 @@ void q_config_print(const struct q_config *config, struct q_buffer *out) {
             q_add_printable(out, *(const char *const *)field);
         else if (setting->type == CHOICE)
             q_buffer_add_text(out, setting->choices[*(const int64_t *)field]);
+        else if (setting->type == DEVICES)
+            print_devices(*(const uint64_t *)field, out);
         else if (setting->type == SECONDS)
             q_buffer_printf(out, "%g", *(const double *)field);
         else

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "daemon/queue.h"
+#include "workers/gpu/devices.h"
 
 struct q_daemon {
     struct q_config config;
     struct q_kernels kernels;
+    struct q_gpus gpus;
     struct q_store store;
     struct q_queue queue;
     double started;

@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/numbers.h"
 #include "common/threads.h"
+#include "daemon/gpu_start.h"
 #include "daemon/server.h"
 
 static const char USAGE[] =
@@ -19,6 +20,7 @@ static const char USAGE[] =
     "  --socket PATH        where to listen (default $XDG_RUNTIME_DIR/quantd.sock)\n"
     "  --state-dir DIR      where quantd.db is kept (default ~/.local/state/quantd)\n"
     "  --threads N          worker threads (default one per processor)\n"
+    "  --gpu-module FILE    load this GPU module instead of the installed ones\n"
     "  --idle-exit SECONDS  exit after this long with no client or job (default never)\n"
     "  --help, --version\n"
     "\n"
@@ -29,15 +31,12 @@ enum action { SERVE, CHECK_CONFIG, HELP, VERSION };
 
 /* The first options set these keys. */
 static const char *const option_keys[] = {"socket", "state_dir", "threads", "idle_exit_seconds"};
-static const struct option options[] = {{"socket", required_argument, NULL, 0},
-                                        {"state-dir", required_argument, NULL, 1},
-                                        {"threads", required_argument, NULL, 2},
-                                        {"idle-exit", required_argument, NULL, 3},
-                                        {"config", required_argument, NULL, 'c'},
-                                        {"check-config", no_argument, NULL, 'k'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {"version", no_argument, NULL, 'v'},
-                                        {0}};
+static const struct option options[] = {
+    {"socket", required_argument, NULL, 0},   {"state-dir", required_argument, NULL, 1},
+    {"threads", required_argument, NULL, 2},  {"idle-exit", required_argument, NULL, 3},
+    {"config", required_argument, NULL, 'c'}, {"gpu-module", required_argument, NULL, 'g'},
+    {"check-config", no_argument, NULL, 'k'}, {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},      {0}};
 
 static bool configure(int argc, char **argv, struct q_config *config, enum action *action,
                       struct q_error *err) {
@@ -45,6 +44,10 @@ static bool configure(int argc, char **argv, struct q_config *config, enum actio
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'c': file = optarg; break;
+        case 'g':
+            config->gpu_module = q_path_absolute(&config->arena, optarg, err);
+            if (!config->gpu_module) return false;
+            break;
         case 'k': *action = CHECK_CONFIG; break;
         case 'h': *action = HELP; return true;
         case 'v': *action = VERSION; return true;
@@ -86,9 +89,11 @@ static bool serve_with_store(struct q_daemon *daemon, struct q_instance *instanc
     struct q_pool *pool =
         journals ? q_pool_start((unsigned)config->threads, &daemon->kernels, err) : NULL;
     if (!pool) return false;
-    q_queue_init(&daemon->queue, config, &daemon->store, pool, journals);
-    bool ok =
-        q_instance_listen(instance, config->socket, err) && q_queue_recover(&daemon->queue, err);
+    q_queue_init(&daemon->queue, config, &daemon->store, pool, &daemon->gpus, journals);
+    pthread_t gpu_start;
+    const bool started =
+        q_instance_listen(instance, config->socket, err) && q_gpu_start(daemon, &gpu_start, err);
+    bool ok = started && q_queue_recover(&daemon->queue, err);
     if (ok) {
         q_log(Q_LOG_INFO,
               "quantd " Q_VERSION " listens on %s, with %d %s workers and its state in %s",
@@ -97,6 +102,7 @@ static bool serve_with_store(struct q_daemon *daemon, struct q_instance *instanc
     }
     q_instance_stop_listening(instance);
     q_queue_close(&daemon->queue);
+    if (started) pthread_join(gpu_start, NULL);
     q_pool_stop(pool);
     return ok;
 }

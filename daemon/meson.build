@@ -3,6 +3,7 @@ daemon_sources = files(
   'connection.c',
   'control.c',
   'entry.c',
+  'gpu_start.c',
   'instance.c',
   'main.c',
   'methods.c',

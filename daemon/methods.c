@@ -30,7 +30,7 @@ static const struct q_method methods[] = {
      PARAMS({"limit", Q_FIELD_INTEGER}, {"unawaited", Q_FIELD_FLAG})},
     {"results", Q_IN_TURN, q_method_results,
      PARAMS({"job", Q_FIELD_INTEGER}, {"worst", Q_FIELD_INTEGER})},
-    {"selftest", Q_IN_TURN, q_method_selftest, none},
+    {"selftest", Q_IN_TURN, q_method_selftest, PARAMS({"device", Q_FIELD_TEXT})},
     {"query", Q_IN_TURN, q_method_query, PARAMS({"sql", Q_FIELD_TEXT, true})},
     {"inspect", Q_IN_TURN, q_method_inspect,
      PARAMS({"model", Q_FIELD_TEXT, true}, {"tensor", Q_FIELD_TEXT}, {"against", Q_FIELD_TEXT})},

@@ -3,15 +3,23 @@
 
 struct report {
     struct q_call *call;
+    struct q_label device;
     uint64_t failed;
 };
 
 static bool add_case(void *context, const struct q_case *result, struct q_error *err) {
     struct report *report = context;
     struct q_writer *row = q_call_begin_row(report->call);
-    report->failed += !result->passed;
+    report->failed += !result->passed && !result->skipped;
     q_put_text(row, "case", result->name);
-    q_put_text(row, "verdict", q_verdict_names[result->passed ? Q_PASS : Q_FAIL]);
+    q_put_text(row, "device", report->device.text);
+    q_put_text(row, "verdict",
+               result->skipped ? "skipped" : q_verdict_names[result->passed ? Q_PASS : Q_FAIL]);
+    q_put_text(row, "skipped", result->skipped);
+    q_put_text(row, "measure", result->figure.measure);
+    q_put_real(row, "figure", result->figure.value);
+    q_put_real(row, "least", result->figure.least);
+    q_put_real(row, "most", result->figure.most);
     q_put_real(row, "expected", result->expected);
     q_put_real(row, "found", result->found);
     q_put_real(row, "largest_difference", result->largest_difference);
@@ -27,11 +35,26 @@ static bool add_case(void *context, const struct q_case *result, struct q_error 
            (!report->call->caller->gone || q_fail(err, Q_STOPPED, "the client has gone"));
 }
 
+static bool test_gpus(struct q_selftest *test, struct report *report, struct q_error *err) {
+    struct q_gpus *gpus = &report->call->daemon->gpus;
+    if (!q_gpus_require(gpus, err)) return false;
+    for (struct q_gpu *gpu = gpus->devices; gpu < gpus->devices + gpus->count; gpu++) {
+        report->device = q_gpu_label(gpu->number);
+        if (!q_selftest_gpu(test, gpu, err)) return q_fail_in(err, "%s", report->device.text);
+    }
+    return true;
+}
+
 bool q_method_selftest(struct q_call *call, struct q_writer *result, struct q_error *err) {
-    struct report report = {call, 0};
+    struct report report = {call, {"cpu"}};
     struct q_selftest test = {{.kernels = &call->daemon->kernels}, add_case, &report};
-    const bool ok = q_selftest_int4(&test, err) && q_selftest_affine(&test, err);
-    q_scratch_free(&test.scratch);
+    enum q_device device;
+    struct q_error no_gpu;
+    const bool ok = q_device_named(q_json_text(call->params, "device", "cpu"), &device, err) &&
+                    (device == Q_DEVICE_GPU || q_selftest_cpu(&test, err)) &&
+                    (device == Q_DEVICE_CPU ||
+                     (device == Q_DEVICE_AUTO && !q_gpus_require(&call->daemon->gpus, &no_gpu)) ||
+                     test_gpus(&test, &report, err));
     q_put_text(result, "kernels", call->daemon->kernels.name);
     q_put_count(result, "failed", report.failed);
     return ok && q_call_put_rows(call, result, err);

@@ -11,8 +11,9 @@
 const char *const q_state_names[Q_STATES] = {"queued", "running", "paused"};
 
 void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q_store *store,
-                  struct q_pool *pool, const char *journals) {
-    *queue = (struct q_queue){.config = config, .store = store, .pool = pool, .journals = journals};
+                  struct q_pool *pool, struct q_gpus *gpus, const char *journals) {
+    *queue = (struct q_queue){
+        .config = config, .store = store, .pool = pool, .gpus = gpus, .journals = journals};
     pthread_mutex_init(&queue->changes, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     q_condition_init(&queue->moved);

@@ -25,6 +25,7 @@ struct q_queue {
     const struct q_config *config;
     struct q_store *store;
     struct q_pool *pool;
+    struct q_gpus *gpus;
     const char *journals;
     pthread_mutex_t changes; /* held across disk writes, so never taken by the loop thread */
     pthread_mutex_t lock;    /* held for moments */
@@ -34,7 +35,7 @@ struct q_queue {
 };
 
 void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q_store *store,
-                  struct q_pool *pool, const char *journals);
+                  struct q_pool *pool, struct q_gpus *gpus, const char *journals);
 /* Takes up the jobs that the last daemon left unfinished. */
 bool q_queue_recover(struct q_queue *queue, struct q_error *err);
 /* Stops the running jobs, which keep their place for the next daemon, and frees the rest. */

@@ -8,10 +8,10 @@
 #define METRIC_PARAMETER(name) ", ?"
 
 static const char INSERT[] =
-    "INSERT INTO result (device, job_id, position, file, tensor, shape, dtype, codec, verdict,"
+    "INSERT INTO result (job_id, position, device, file, tensor, shape, dtype, codec, verdict,"
     " diagnosis, detail, row_profile, severity, loss" Q_METRICS(
         METRIC_COLUMN) ")"
-                       " VALUES ('cpu', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?" Q_METRICS(
+                       " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?" Q_METRICS(
                            METRIC_PARAMETER) ")";
 
 /* A failure that cannot be measured ranks above any that can. */
@@ -23,7 +23,8 @@ static double loss_of(const struct q_result *result) {
 static void bind_texts(sqlite3_stmt *insert, int *column, const struct q_result *result,
                        const char *shape, const char *detail) {
     const struct q_tensor *tensor = result->tensor;
-    const char *const texts[] = {result->file,
+    const char *const texts[] = {result->device.text,
+                                 result->file,
                                  tensor ? tensor->name : NULL,
                                  tensor ? shape : NULL,
                                  tensor ? q_dtypes[q_coding_plain_dtype(&tensor->coding)].name

@@ -1,6 +1,6 @@
 /* Choosing a group's scale and bias. Each lane of a `lane` holds one group and lanes never mix, so
- * this one text is the plain kernel where a lane is a float, and the AVX2 kernel where it is eight.
- * The file that includes it defines `lane` and its operations. */
+ * this one text is the plain and the GPU kernel where a lane is a float, and the AVX2 kernel where
+ * it is eight. The file that includes it defines `lane` and its operations. */
 #pragma once
 
 /* Both were chosen by the KL divergence of a real model. They raise the weights' own error a
@@ -20,24 +20,29 @@ struct group {
     lane lowest_code, highest_code;
 };
 
-static inline lane absolute(lane value) {
+Q_INLINE struct fit untried(lane scale, lane bias) {
+    const struct fit fit = {scale, bias};
+    return fit;
+}
+
+Q_INLINE lane absolute(lane value) {
     return larger(value, -value);
 }
 
-static inline lane clamp(lane value, lane least, lane most) {
+Q_INLINE lane clamp(lane value, lane least, lane most) {
     return smaller(larger(value, least), most);
 }
 
-static inline void keep_better(struct fit *best, struct fit other) {
+Q_INLINE void keep_better(struct fit *best, struct fit other) {
     best->scale = if_less(other.error, best->error, other.scale, best->scale);
     best->bias = if_less(other.error, best->error, other.bias, best->bias);
     best->error = smaller(other.error, best->error);
 }
 
 /* Never so small that it cannot be stored, or divided by. */
-static inline lane stored_scale(const struct group *group, lane scale) {
+Q_INLINE lane stored_scale(const struct group *group, lane scale) {
     const enum q_float storage = group->grid->storage;
-    return stored(storage, larger(scale, all(storage == Q_FLOAT_F16 ? 0x1p-24F : 0x1p-125F)));
+    return stored(storage, larger(scale, splat(storage == Q_FLOAT_F16 ? 0x1p-24F : 0x1p-125F)));
 }
 
 /* Weighted sums over codes q and their residuals r, in steps. */
@@ -60,17 +65,17 @@ Q_SPECIALISED void add_value(bool symmetric, const struct group *group, struct m
 /* Measures the fit, and returns the least-squares fit to the codes that it gives, with the error
  * that is to be expected of that. */
 Q_SPECIALISED struct fit try_fit(bool symmetric, const struct group *group, struct fit *fit) {
-    const lane inverse = all(1) / fit->scale, shift = -fit->bias * inverse;
-    struct moments sums = {all(0)};
+    const lane inverse = splat(1) / fit->scale, shift = -fit->bias * inverse;
+    struct moments sums = {splat(0)};
     if (!symmetric) add_value(false, group, &sums, shift, group->zero_weight);
-    for (size_t i = 0; i < group->grid->group; i++)
+    for (unsigned i = 0; i < group->grid->group; i++)
         add_value(symmetric, group, &sums, fused(group->values[i], inverse, shift),
                   group->weights[i]);
     const lane rr = sums.rr, rq = sums.rq, qq = sums.qq, r_sum = sums.r_sum, q_sum = sums.q_sum;
     const lane r_mean = r_sum / group->total_weight, q_mean = q_sum / group->total_weight;
     const lane covariance = rq - q_mean * r_sum;
     const lane growth =
-        clamp(covariance / larger(qq - q_mean * q_sum, all(0.25F)), all(-0.5F), all(0.5F));
+        clamp(covariance / larger(qq - q_mean * q_sum, splat(0.25F)), splat(-0.5F), splat(0.5F));
     const lane step = fit->scale * group->per_largest;
     struct fit next = {stored_scale(group, fused(fit->scale, growth, fit->scale))};
     next.bias = stored(group->grid->storage,
@@ -84,13 +89,12 @@ Q_SPECIALISED struct fit try_fit(bool symmetric, const struct group *group, stru
 Q_SPECIALISED struct fit starting_fit(bool symmetric, const struct group *group, float below,
                                       float above) {
     if (symmetric)
-        return (struct fit){
-            stored_scale(group, larger(group->hi / (group->highest_code + all(above)),
-                                       group->lo / (group->lowest_code - all(above)))),
-            all(0)};
-    const lane step = (group->hi - group->lo) / (group->highest_code + all(below + above));
-    return (struct fit){stored_scale(group, step),
-                        stored(group->grid->storage, fused(step, all(below), group->lo))};
+        return untried(stored_scale(group, larger(group->hi / (group->highest_code + splat(above)),
+                                                  group->lo / (group->lowest_code - splat(above)))),
+                       splat(0));
+    const lane step = (group->hi - group->lo) / (group->highest_code + splat(below + above));
+    return untried(stored_scale(group, step),
+                   stored(group->grid->storage, fused(step, splat(below), group->lo)));
 }
 
 /* Tries several starts once each, then refines the most promising one. */
@@ -98,7 +102,7 @@ Q_SPECIALISED struct fit search(bool symmetric, const struct group *group) {
     static const float clips[][2] = {{0, 0}, {0.6F, 0}, {0, 0.6F}, {0.6F, 0.6F}, {0.3F, 0.3F}};
     const float more = group->grid->bits == 2 ? 0.3F : 0;
     struct fit best = starting_fit(symmetric, group, 0, 0), promising = best;
-    best.error = promising.error = all(INFINITY);
+    best.error = promising.error = splat(INFINITY);
     for (int start = 0; start < (symmetric ? 8 : 5); start++) {
         struct fit fit =
             symmetric ? starting_fit(true, group, 0, (float)start * 0.25F - 0.75F)
@@ -117,60 +121,58 @@ Q_SPECIALISED struct fit search(bool symmetric, const struct group *group) {
 /* Two kinds of weight matter to a model more than least squares thinks: outliers, which it would
  * clip, and weights near zero, which often meet the largest activations. So outliers count for
  * more, and zero counts as a value of any group that spans it. */
-static inline void weigh(struct group *group, lane *weights) {
-    const size_t count = group->grid->group;
-    lane squares = all(0);
-    for (size_t i = 0; i < count; i++) {
+Q_INLINE void weigh(struct group *group, lane *weights) {
+    const unsigned count = group->grid->group;
+    lane squares = splat(0);
+    for (unsigned i = 0; i < count; i++) {
         const lane relative = group->values[i] * group->per_largest;
         weights[i] = relative * relative;
         squares += weights[i];
     }
-    const lane per_mean = all((float)count) / larger(squares, all(0x1p-20F));
-    group->weights = weights;
-    group->zero_weight =
-        if_less(larger(group->lo, -group->hi), all(0), all(ZERO_WEIGHT * (float)count), all(0));
+    const lane per_mean = splat((float)count) / larger(squares, splat(0x1p-20F));
+    group->zero_weight = if_less(larger(group->lo, -group->hi), splat(0),
+                                 splat(ZERO_WEIGHT * (float)count), splat(0));
     group->total_weight = group->zero_weight;
-    for (size_t i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         const lane ratio = weights[i] * per_mean;
-        weights[i] = fused(ratio * ratio, all(OUTLIER_WEIGHT), all(1));
+        weights[i] = fused(ratio * ratio, splat(OUTLIER_WEIGHT), splat(1));
         group->total_weight += weights[i];
     }
 }
 
 /* MLX anchors the grid on the larger end, and bends the step so that zero is on it. */
-static inline struct fit mlx_rule(const struct group *group) {
-    const lane step = larger((group->hi - group->lo) / group->highest_code, all(1e-7F));
+Q_INLINE struct fit mlx_rule(const struct group *group) {
+    const lane step = larger((group->hi - group->lo) / group->highest_code, splat(1e-7F));
     const lane lo = absolute(group->lo), hi = absolute(group->hi);
     const lane anchor = if_less(hi, lo, group->lo, group->hi),
                signed_step = if_less(hi, lo, step, -step);
     const lane steps = nearest(anchor / signed_step);
-    return (struct fit){if_less(all(0), absolute(steps), anchor / steps, signed_step),
-                        if_less(all(0), absolute(steps), anchor, all(0))};
+    return untried(if_less(splat(0), absolute(steps), anchor / steps, signed_step),
+                   if_less(splat(0), absolute(steps), anchor, splat(0)));
 }
 
-static inline struct fit compressed_tensors_rule(const struct group *group) {
-    static const float epsilons[] = {
-        [Q_FLOAT_F32] = 0x1p-23F, [Q_FLOAT_BF16] = 0x1p-7F, [Q_FLOAT_F16] = 0x1p-10F};
-    const lane scale = stored(group->grid->storage,
-                              larger(group->hi, -group->lo) / (group->highest_code + all(0.5F)));
-    return (struct fit){if_less(all(0), scale, scale, all(epsilons[group->grid->storage])), all(0)};
+Q_INLINE struct fit compressed_tensors_rule(const struct group *group) {
+    const enum q_float storage = group->grid->storage;
+    const float epsilon = storage == Q_FLOAT_F32    ? 0x1p-23F
+                          : storage == Q_FLOAT_BF16 ? 0x1p-7F
+                                                    : 0x1p-10F;
+    const lane scale =
+        stored(storage, larger(group->hi, -group->lo) / (group->highest_code + splat(0.5F)));
+    return untried(if_less(splat(0), scale, scale, splat(epsilon)), splat(0));
 }
 
-static struct fit fit_group(const struct q_grid *grid, const lane *values) {
+/* `weights` is working room for one group. */
+Q_SPECIALISED struct fit fit_group(const struct q_grid *grid, const lane *values, lane *weights) {
     const float codes = (float)(1U << grid->bits), lowest = grid->symmetric ? -codes / 2 : 0;
-    struct group group = {.grid = grid,
-                          .values = values,
-                          .lo = values[0],
-                          .hi = values[0],
-                          .lowest_code = all(lowest),
-                          .highest_code = all(lowest + codes - 1)};
-    for (size_t i = 1; i < grid->group; i++) {
+    struct group group = {grid, values, weights, values[0], values[0]};
+    group.lowest_code = splat(lowest);
+    group.highest_code = splat(lowest + codes - 1);
+    for (unsigned i = 1; i < grid->group; i++) {
         group.lo = smaller(values[i], group.lo);
         group.hi = larger(values[i], group.hi);
     }
     if (grid->plain) return grid->symmetric ? compressed_tensors_rule(&group) : mlx_rule(&group);
-    lane weights[Q_MAX_GROUP];
-    group.per_largest = all(1) / larger(larger(group.hi, -group.lo), all(0x1p-120F));
+    group.per_largest = splat(1) / larger(larger(group.hi, -group.lo), splat(0x1p-120F));
     weigh(&group, weights);
     return grid->symmetric ? search(true, &group) : search(false, &group);
 }

@@ -6,32 +6,29 @@
 
 #include "kernels/kernels.h"
 
-/* For bodies that take their types as constants and are stamped out once per type. */
-#define Q_SPECIALISED static inline __attribute__((always_inline))
-
 #define Q_EACH_FLOAT(X) X(F32) X(BF16) X(F16)
 #define Q_EACH_FLOAT_PAIR(X)                                                                       \
     X(F32, F32)                                                                                    \
     X(F32, BF16)                                                                                   \
     X(F32, F16) X(BF16, F32) X(BF16, BF16) X(BF16, F16) X(F16, F32) X(F16, BF16) X(F16, F16)
 
-static inline size_t q_float_width(enum q_float type) {
+Q_INLINE size_t q_float_width(enum q_float type) {
     return type == Q_FLOAT_F32 ? 4 : 2;
 }
 
-static inline float q_float_from_bits(uint32_t bits) {
+Q_INLINE float q_float_from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t q_float_bits(float value) {
+Q_INLINE uint32_t q_float_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float q_from_f16(uint32_t half) {
+Q_INLINE float q_from_f16(uint32_t half) {
     const uint32_t sign = (half & 0x8000) << 16, magnitude = (half & 0x7fff) << 13;
     if ((half & 0x7c00) == 0x7c00)
         return q_float_from_bits(sign | 0x7f800000 | magnitude | (half & 0x3ff ? 0x400000 : 0));
@@ -40,7 +37,7 @@ static inline float q_from_f16(uint32_t half) {
     return q_float_from_bits(sign | (magnitude + (112U << 23)));
 }
 
-static inline uint32_t q_to_f16(float value) {
+Q_INLINE uint32_t q_to_f16(float value) {
     const uint32_t bits = q_float_bits(value) & 0x7fffffff;
     const uint32_t sign = q_float_bits(value) >> 16 & 0x8000;
     if (bits > 0x7f800000) return sign | 0x7e00 | (bits >> 13 & 0x3ff);
@@ -50,9 +47,9 @@ static inline uint32_t q_to_f16(float value) {
     return sign | (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
 }
 
-static inline uint32_t q_to_bf16(float value) {
+Q_INLINE uint32_t q_to_bf16(float value) {
     const uint32_t bits = q_float_bits(value);
-    if (isnan(value)) return bits >> 16 | 0x40;
+    if ((bits & 0x7fffffff) > 0x7f800000) return bits >> 16 | 0x40;
     return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
@@ -71,13 +68,13 @@ Q_SPECIALISED void q_float_put(enum q_float type, void *values, size_t index, fl
 }
 
 /* The nearest value of that type. */
-static inline float q_float_rounded(enum q_float type, float value) {
+Q_INLINE float q_float_rounded(enum q_float type, float value) {
     if (type == Q_FLOAT_F16) return q_from_f16(q_to_f16(value));
     return type == Q_FLOAT_BF16 ? q_float_from_bits(q_to_bf16(value) << 16) : value;
 }
 
 /* Output `index`, from 0, of SplitMix64. */
-static inline uint64_t q_split_mix(uint64_t seed, uint64_t index) {
+Q_INLINE uint64_t q_split_mix(uint64_t seed, uint64_t index) {
     uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;

@@ -2,9 +2,12 @@
  * first, so eight of them fill `bits` bytes. Included by kernels.h. */
 #pragma once
 
+#include <stdalign.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "kernels/inline.h"
 
 /* The float types that kernels read directly. */
 enum q_float { Q_FLOAT_F32, Q_FLOAT_BF16, Q_FLOAT_F16, Q_FLOAT_TYPES };
@@ -49,12 +52,12 @@ static inline size_t q_matmul_int4_room(const struct q_packed *weights) {
 /* TurboQuant: a vector becomes its length as an f32, and then a code for each turned coordinate. */
 enum { Q_TQ_VECTOR = 128 };
 
-static inline size_t q_tq_block_size(unsigned bits) {
+Q_INLINE size_t q_tq_block_size(unsigned bits) {
     return sizeof(float) + Q_TQ_VECTOR / 8 * (size_t)bits;
 }
 
 struct q_tq_tables {
-    _Alignas(64) float rotation[Q_TQ_VECTOR][Q_TQ_VECTOR];
+    alignas(64) float rotation[Q_TQ_VECTOR][Q_TQ_VECTOR];
     float transposed[Q_TQ_VECTOR][Q_TQ_VECTOR];
     float levels[5][16], borders[5][16]; /* by bits; border k lies above level k */
 };

@@ -75,8 +75,7 @@ static void fill_small_values(void) {
             small_values[dtype][code] = small_value(dtype, code);
 }
 
-/* What each code of a type of up to 8 bits stands for. */
-static const float *values_of(enum q_dtype dtype) {
+const float *q_dtype_table(enum q_dtype dtype) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_small_values);
     return small_values[dtype];
@@ -96,7 +95,7 @@ long double q_dtype_value(enum q_dtype dtype, const void *values, size_t index) 
     case Q_BF16: return q_float_at(Q_FLOAT_BF16, values, index);
     case Q_F32: return q_float_at(Q_FLOAT_F32, values, index);
     case Q_F64: memcpy(&wide, bytes + 8 * index, sizeof wide); return wide;
-    default: return values_of(dtype)[q_code_at(bytes, index, q_dtypes[dtype].bits)];
+    default: return q_dtype_table(dtype)[q_code_at(bytes, index, q_dtypes[dtype].bits)];
     }
 }
 
@@ -112,7 +111,7 @@ void q_dtype_widen(const struct q_kernels *kernels, enum q_dtype dtype, const vo
     if (q_dtype_as_float(dtype, &type)) {
         kernels->widen[type](values, count, out);
     } else if (q_dtypes[dtype].bits == 8) {
-        const float *table = values_of(dtype);
+        const float *table = q_dtype_table(dtype);
         for (size_t i = 0; i < count; i++)
             out[i] = table[((const uint8_t *)values)[i]];
     } else {

@@ -59,6 +59,9 @@ static inline bool q_dtype_fits_f32(enum q_dtype dtype) {
     return q_dtypes[dtype].bits <= 16 || dtype == Q_F32;
 }
 
+/* What each of the 256 codes stands for, in a type of up to 8 bits. */
+const float *q_dtype_table(enum q_dtype dtype);
+
 /* The next two are for every type but Q_C64, which is read as twice as many Q_F32. */
 
 /* Exact, for 64-bit integers too. */

@@ -23,6 +23,10 @@ worker_sources = files(
   'formats/safetensors_read.c',
   'formats/safetensors_write.c',
   'formats/shard_index.c',
+  'gpu/batch.c',
+  'gpu/devices.c',
+  'gpu/find.c',
+  'gpu/steps.c',
   'jobs/checkpoint.c',
   'jobs/chunk.c',
   'jobs/compress.c',
@@ -39,6 +43,7 @@ worker_sources = files(
   'jobs/look.c',
   'jobs/measure.c',
   'jobs/modules.c',
+  'jobs/offload.c',
   'jobs/outputs.c',
   'jobs/pairing.c',
   'jobs/plan.c',
@@ -49,9 +54,14 @@ worker_sources = files(
   'jobs/rewrite.c',
   'jobs/tally.c',
   'jobs/verify.c',
+  'pool/gpu_worker.c',
+  'pool/passes.c',
   'pool/pool.c',
   'selftest/affine.c',
   'selftest/int4.c',
+  'selftest/selftest.c',
+  'selftest/turboquant.c',
+  'selftest/twins.c',
 )
 worker_needs = [common, kernels, zstd]
 

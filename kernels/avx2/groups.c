@@ -18,7 +18,7 @@ static inline lane stored(enum q_float storage, lane values) {
                                   : load_floats(Q_FLOAT_BF16, &halves, 0);
 }
 
-#define all _mm256_set1_ps
+#define splat _mm256_set1_ps
 #define smaller _mm256_min_ps
 #define larger _mm256_max_ps
 #define fused _mm256_fmadd_ps
@@ -46,12 +46,12 @@ static void fit(const struct q_grid *grid, const float *values, size_t groups, f
         const float *starts[8];
         for (size_t i = 0; i < 8; i++)
             starts[i] = values + (first + (i < count ? i : 0)) * grid->group;
-        lane side_by_side[Q_MAX_GROUP];
+        lane side_by_side[Q_MAX_GROUP], weights[Q_MAX_GROUP];
         size_t at = 0;
         do
             transpose_four(starts, at, side_by_side + at);
         while ((at += 4) < grid->group);
-        const struct fit found = fit_group(grid, side_by_side);
+        const struct fit found = fit_group(grid, side_by_side, weights);
         for (size_t i = 0; i < count; i++) {
             scales[first + i] = found.scale[i];
             biases[first + i] = found.bias[i];
@@ -65,13 +65,14 @@ static void quantize(const struct q_grid *grid, const float *values, size_t grou
     const float top = (float)((1U << grid->bits) - 1), zero = grid->symmetric ? (top + 1) / 2 : 0;
     const enum q_float quotient = grid->plain && grid->symmetric ? grid->storage : Q_FLOAT_F32;
     for (size_t g = 0; g < groups; g++) {
-        const lane scale = all(scales[g]), bias = all(biases[g]);
+        const lane scale = splat(scales[g]), bias = splat(biases[g]);
         for (const float *end = values + grid->group; values < end;
              values += 8, codes += layout.bits) {
             const lane exact = stored(quotient, (_mm256_loadu_ps(values) - bias) / scale);
-            pack_eight(&layout,
-                       _mm256_cvttps_epi32(clamp(nearest(exact) + all(zero), all(0), all(top))),
-                       codes);
+            pack_eight(
+                &layout,
+                _mm256_cvttps_epi32(clamp(nearest(exact) + splat(zero), splat(0), splat(top))),
+                codes);
         }
     }
 }
@@ -82,7 +83,7 @@ static void dequantize(const struct q_packed *weights, float *out) {
     const bool zero_points = weights->zero_points;
     for (size_t g = 0, groups = weights->rows * weights->columns / weights->group; g < groups;
          g++) {
-        const lane scale = all(weights->scales[g]), offset = all(weights->offsets[g]);
+        const lane scale = splat(weights->scales[g]), offset = splat(weights->offsets[g]);
         for (const float *end = out + weights->group; out < end; out += 8, codes += layout.bits) {
             const lane q = _mm256_cvtepi32_ps(unpack_eight(&layout, codes));
             _mm256_storeu_ps(out, zero_points ? (q - offset) * scale : q * scale + offset);

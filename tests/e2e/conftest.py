@@ -6,6 +6,7 @@ import pytest
 
 from support import models
 from support.daemon import BUILD
+from support.emulation import Emulation
 
 pytest.register_assert_rewrite("support.oracle")
 
@@ -64,3 +65,10 @@ def sanitized():
     """Whether the programs are built with a sanitizer, and so run many times slower."""
     options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
     return any(option["name"] == "b_sanitize" and option["value"] != "none" for option in options)
+
+
+@pytest.fixture(scope="session", params=[32, 64], ids="wave{}".format)
+def gpu(request):
+    """A daemon with one emulated GPU."""
+    with Emulation(wave=request.param) as running:
+        yield running

@@ -54,6 +54,9 @@ def test_a_file_as_people_type_and_save_it(content):
         ("# why\n\ntreads: 2", 3, ['"treads"', '"threads"']),
         ("worker_threads: 2", 1, ['"threads"']),
         ("log_level: info\nthreads: many", 2, ["threads", '"many"', "1 to 1024"]),
+        ("gpus: [0, 16]", 1, ["gpus", "0 to 15"]),
+        ("gpus: cuda:0", 1, ["[0, 2]"]),
+        ("gpu_memory_mib: 8", 1, ["32 to"]),
         ("threads: 0", 1, ["1 to 1024"]),
         ("threads: 2.5", 1, ["whole number"]),
         ("threads:", 1, ["no value"]),
@@ -73,6 +76,11 @@ def test_a_mistake_gets_its_file_line_and_remedy(content, line, words):
     message = check(content, status=2).stderr
     for word in [f"q.yaml:{line}:", *words]:
         assert word in message
+
+
+@pytest.mark.parametrize("typed", ["[0, 2]", "2,0", "GPU0 gpu2", "\n  - 0\n  - 2"])
+def test_lists_of_gpus(typed):
+    assert settings(check(f"gpus: {typed}"))["gpus"] == "[0, 2]"
 
 
 def test_flags_beat_the_file_and_paths_start_at_the_file(monkeypatch):

@@ -122,6 +122,16 @@ def test_each_works_in_every_job(daemon, round_trip, kind):
         daemon.run("verify", truth, "floats", "--max-relative-mse", 0.02)
 
 
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_gpu_reads_each_as_the_cpu_does(gpu, kind):
+    tensors, config, expected = SOURCES[kind]()
+    source = checkpoints.save(Path("source"), tensors, torch_dtype="bfloat16", **config)
+    truth = models.save(Path("truth.safetensors"), {"l.weight": expected})
+    row = gpu.same_as_cpu("verify", truth, source, "--matmul")["l.weight"]
+    assert (row["device"], row["diagnosis"]) == ("gpu0", "identical")
+    gpu.same_as_cpu("compress", source, "out", "--codec", "mlx", "--group", 32)
+
+
 def test_scales_may_be_in_another_shard(daemon):
     tensors, _, expected = SOURCES["block fp8"]()
     source = models.save_sharded(Path("source"), tensors, shards=3)

@@ -12,13 +12,16 @@ from support.models import gaussian, save
 GOLDEN = ROOT.parent / "shared/golden/turboquant"
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("codec", ["tq3", "tq4"])
-def test_the_reference_implementations_bytes(daemon, codec):
+def test_the_reference_implementations_bytes(gpu, codec, device):
     if not GOLDEN.exists():
         pytest.skip(f"NO GOLDEN FILES in {GOLDEN}")
     values = np.fromfile(GOLDEN / "input.f32", "<f4").reshape(64, 128)
-    daemon.run("compress", save(Path("m.safetensors"), {"w": values}), "m.qz", "--codec", codec)
-    daemon.run("decompress", "m.qz", "out.safetensors")
+    source = save(Path("m.safetensors"), {"w": values})
+    rows = gpu.results("compress", source, "m.qz", "--codec", codec, "--device", device)
+    assert rows["w"]["device"].startswith(device)
+    gpu.run("decompress", "m.qz", "out.safetensors")
     assert (GOLDEN / f"{codec}.blocks").read_bytes() in Path("m.qz").read_bytes()
     assert (
         models.load(Path("out.safetensors"))["w"].tobytes()

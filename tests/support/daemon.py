@@ -71,12 +71,19 @@ class Connection:
 
 
 class Daemon:
-    def __init__(self, parent: Path | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        parent: Path | None = None,
+        flags: tuple = (),
+        environment: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
         # Not under pytest's own folders, whose paths can be too long for a socket.
         self.home = Path(tempfile.mkdtemp(prefix="quantd-", dir=parent))
         self.socket, self.state = self.home / "q.sock", self.home / "state"
         self.database, self.log = self.state / "quantd.db", self.home / "log"
-        self.settings = {"threads": 2} | settings
+        self.settings = {"threads": 2, "gpus": "none"} | settings
+        self.flags, self.environment = flags, environment or {}
         self.start()
 
     def __enter__(self) -> "Daemon":
@@ -93,7 +100,13 @@ class Daemon:
         config.write_text("".join(f"{key}: {value}\n" for key, value in self.settings.items()))
         command = [QUANTD, "--config", config, "--socket", self.socket, "--state-dir", self.state]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, **popen)
+            self.process = subprocess.Popen(
+                [*command, *self.flags],
+                stdout=log,
+                stderr=log,
+                env=os.environ | {name: str(value) for name, value in self.environment.items()},
+                **popen,
+            )
         self.running = True
         eventually(self.answers, "the daemon to start")
 

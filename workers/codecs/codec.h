@@ -32,6 +32,9 @@ struct q_stream {
     size_t length;
 };
 
+struct q_gpu_values;
+struct q_batch;
+
 struct q_codec {
     const char *name;
     unsigned id;           /* written to .qz files, so it never changes; 0 if it is never there */
@@ -54,6 +57,10 @@ struct q_codec {
     /* The streams are untrusted: fails with Q_CORRUPT rather than read or write out of bounds. */
     bool (*decode)(const struct q_coding *coding, const struct q_stream *streams, size_t count,
                    void *values, struct q_scratch *scratch, struct q_error *err);
+    /* Optional. Adds the steps that encode and then decode, and points the streams into the batch's
+     * output. Gives the decoded values on the device, or NULL to leave the chunk to the CPU. */
+    float *(*code_on_gpu)(const struct q_coding *coding, const struct q_gpu_values *values,
+                          struct q_stream *streams, struct q_batch *batch);
 };
 
 extern const struct q_codec q_codec_lossless, q_codec_cast, q_codec_mlx, q_codec_kgroup,

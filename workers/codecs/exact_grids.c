@@ -79,22 +79,32 @@ static bool has_source_grid(struct group *group, const struct q_packed *source, 
     return lies_on(group, scale, source->zero_points ? -offset * scale : offset);
 }
 
-static bool is_exact(struct group *group, const struct q_values *values, const float *wide,
-                     size_t index) {
-    group->values = wide + index * group->grid->group;
+static bool is_exact(struct group *group, const struct q_values *values, size_t index) {
+    if (!group->grid->symmetric) q_dtype_as_float(values->dtype, &group->rounding);
     return has_source_grid(group, values->packed, index * group->grid->group) || find_grid(group);
+}
+
+bool q_may_have_exact_grids(const struct q_grid *grid, const struct q_values *values,
+                            const struct q_operand *stored) {
+    float probed[Q_MAX_GROUP];
+    struct group group = {grid, grid->storage, probed};
+    for (size_t probe = 0; probe < PROBES; probe++) {
+        const size_t g = probe * (values->count / grid->group) / PROBES;
+        unsigned i = 0;
+        do
+            probed[i] = q_operand_at(stored, (unsigned)g * grid->group + i);
+        while (++i < grid->group);
+        if (is_exact(&group, values, g)) return true;
+    }
+    return false;
 }
 
 void q_find_exact_grids(const struct q_grid *grid, const struct q_values *values, const float *wide,
                         float *scales, float *biases) {
-    const size_t groups = values->count / grid->group;
-    struct group group = {grid, grid->storage};
-    if (!grid->symmetric) q_dtype_as_float(values->dtype, &group.rounding);
-    bool worth_it = false;
-    for (size_t probe = 0; probe < PROBES && !worth_it; probe++)
-        worth_it = is_exact(&group, values, wide, probe * groups / PROBES);
-    for (size_t g = 0; worth_it && g < groups; g++) {
-        if (!is_exact(&group, values, wide, g)) continue;
+    if (!q_may_have_exact_grids(grid, values, &(struct q_operand){.data = wide})) return;
+    for (size_t g = 0; g < values->count / grid->group; g++) {
+        struct group group = {grid, grid->storage, wide + g * grid->group};
+        if (!is_exact(&group, values, g)) continue;
         scales[g] = group.scale;
         biases[g] = group.bias;
     }

@@ -1,5 +1,7 @@
 #include "workers/codecs/groups.h"
 
+#include "workers/gpu/steps.h"
+
 enum { CODES, SCALES, BIASES };
 
 static struct q_grid grid_of(const struct q_coding *coding) {
@@ -58,4 +60,34 @@ bool q_groups_decode(const struct q_coding *coding, const struct q_stream *strea
                         wide);
     q_dtype_narrow(kernels, coding->dtype, wide, count, values);
     return true;
+}
+
+float *q_groups_code_on_gpu(const struct q_coding *coding, const struct q_gpu_values *values,
+                            struct q_stream *streams, struct q_batch *batch) {
+    const struct q_grid grid = grid_of(coding);
+    const size_t count = values->about.count;
+    if (!grid.plain && q_may_have_exact_grids(&grid, &values->about, &values->stored)) return NULL;
+    uint8_t *bytes[Q_MAX_STREAMS] = {0};
+    for (unsigned s = 0; s < coding->codec->streams; s++) {
+        streams[s].length = q_groups_stream_size(coding, s, count);
+        streams[s].bytes = bytes[s] = q_batch_take(batch, Q_OUTPUT, streams[s].length);
+        if (!bytes[s]) return NULL;
+    }
+    union q_gpu_step *step = q_batch_add(batch, Q_GPU_GROUPS_ENCODE);
+    if (!step) return NULL;
+    step->groups = (struct q_groups_step){grid,
+                                          values->wide,
+                                          (unsigned)(count / grid.group),
+                                          q_batch_on_device(batch, bytes[CODES]),
+                                          q_batch_on_device(batch, bytes[SCALES]),
+                                          q_batch_on_device(batch, bytes[BIASES])};
+    struct q_operand written = {.form = grid.symmetric ? Q_FORM_ZERO_POINT : Q_FORM_AFFINE,
+                                .type = grid.storage,
+                                .bits = grid.bits,
+                                .group = grid.group,
+                                .data = bytes[CODES],
+                                .scales = bytes[SCALES],
+                                .offsets = bytes[BIASES]};
+    q_dtype_as_float(coding->dtype, &written.rounding);
+    return q_steps_expand(batch, Q_GPU_GROUPS_DECODE, written, count);
 }

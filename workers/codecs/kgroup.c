@@ -23,4 +23,5 @@ const struct q_codec q_codec_kgroup = {.name = "kgroup",
                                        .configure = configure,
                                        .stream_size = q_groups_stream_size,
                                        .encode = q_groups_encode,
-                                       .decode = q_groups_decode};
+                                       .decode = q_groups_decode,
+                                       .code_on_gpu = q_groups_code_on_gpu};

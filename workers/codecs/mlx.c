@@ -20,4 +20,5 @@ const struct q_codec q_codec_mlx = {.name = "mlx",
                                     .configure = configure,
                                     .stream_size = q_groups_stream_size,
                                     .encode = q_groups_encode,
-                                    .decode = q_groups_decode};
+                                    .decode = q_groups_decode,
+                                    .code_on_gpu = q_groups_code_on_gpu};

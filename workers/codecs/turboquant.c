@@ -1,7 +1,7 @@
 /* tq3 and tq4. A tensor is flattened into vectors, and the last is filled up with zeros. */
 #include "common/numbers.h"
 #include "kernels/floats.h"
-#include "workers/codecs/codec.h"
+#include "workers/gpu/steps.h"
 
 static unsigned bits_of(const struct q_coding *coding) {
     return coding->codec == &q_codec_tq3 ? 3 : 4;
@@ -51,12 +51,30 @@ static bool decode(const struct q_coding *coding, const struct q_stream *streams
     return true;
 }
 
+static float *code_on_gpu(const struct q_coding *coding, const struct q_gpu_values *values,
+                          struct q_stream *streams, struct q_batch *batch) {
+    const size_t count = values->about.count;
+    streams[0].length = stream_size(coding, 0, count);
+    streams[0].bytes = q_batch_take(batch, Q_OUTPUT, streams[0].length);
+    float *decoded = q_batch_work(batch, q_divide_up(count, Q_TQ_VECTOR) * Q_TQ_VECTOR);
+    union q_gpu_step *encoding = q_batch_add(batch, Q_GPU_TQ_ENCODE),
+                     *decoding = q_batch_add(batch, Q_GPU_TQ_DECODE);
+    if (!streams[0].bytes || !decoded || !encoding || !decoding) return NULL;
+    encoding->tq = (struct q_tq_step){batch->tq_tables, values->wide,
+                                      q_batch_on_device(batch, streams[0].bytes), (unsigned)count,
+                                      bits_of(coding)};
+    decoding->tq = encoding->tq;
+    decoding->tq.values = decoded;
+    q_dtype_as_float(coding->dtype, &decoding->tq.rounding);
+    return decoded;
+}
+
 /* A decoded value can reach the length of its vector, whose square must fit f32. */
 #define TURBOQUANT(codec_name, codec_id)                                                           \
     {                                                                                              \
         .name = (codec_name), .id = (codec_id), .container = "qz", .streams = 1,                   \
         .smallest = 1e-14, .largest = 1e18, .largest_f16 = 4096, .configure = configure,           \
-        .stream_size = stream_size, .encode = encode, .decode = decode                             \
+        .stream_size = stream_size, .encode = encode, .decode = decode, .code_on_gpu = code_on_gpu \
     }
 
 const struct q_codec q_codec_tq3 = TURBOQUANT("tq3", 2), q_codec_tq4 = TURBOQUANT("tq4", 3);

@@ -33,3 +33,7 @@ q_read_function q_quantized_read;
  * if the tensor is not stored in a way that the kernels read. */
 bool q_tensor_read_packed(const struct q_tensor *tensor, uint64_t first, size_t count,
                           struct q_packed *packed, struct q_scratch *scratch, struct q_error *err);
+/* The same for FP8 or int8 values of the type `codes`. Each row gets scales of its own. */
+bool q_tensor_read_scaled(const struct q_tensor *tensor, uint64_t first, size_t count,
+                          struct q_packed *scaled, enum q_dtype *codes, struct q_scratch *scratch,
+                          struct q_error *err);

@@ -1,4 +1,6 @@
 
+#include <string.h>
+
 #include "common/numbers.h"
 #include "kernels/codes.h"
 #include "workers/formats/quantized.h"
@@ -140,17 +142,46 @@ bool q_quantized_read(const struct q_tensor *tensor, uint64_t first, size_t coun
     return true;
 }
 
-bool q_tensor_read_packed(const struct q_tensor *tensor, uint64_t first, size_t count,
-                          struct q_packed *packed, struct q_scratch *scratch, struct q_error *err) {
-    *packed = (struct q_packed){0};
+/* The weight of which the range is whole rows, or NULL. Makes `first` count from its start. */
+static const struct q_quantized *weight_behind(const struct q_tensor *tensor, uint64_t *first,
+                                               size_t count) {
     if (tensor->view && tensor->view->whole) {
-        first += tensor->place;
+        *first += tensor->place;
         tensor = tensor->view->whole;
     }
     const struct q_quantized *weight = (const struct q_quantized *)tensor->view;
-    if (!weight || weight->view.read != q_quantized_read || !suits_kernels(weight) ||
-        first % weight->columns || count % weight->columns)
-        return true;
-    return load_rows(weight, first / weight->columns, count / weight->columns, packed, scratch,
+    return weight && weight->view.read == q_quantized_read && *first % weight->columns == 0 &&
+                   count % weight->columns == 0
+               ? weight
+               : NULL;
+}
+
+bool q_tensor_read_packed(const struct q_tensor *tensor, uint64_t first, size_t count,
+                          struct q_packed *packed, struct q_scratch *scratch, struct q_error *err) {
+    *packed = (struct q_packed){0};
+    const struct q_quantized *weight = weight_behind(tensor, &first, count);
+    return !weight || !suits_kernels(weight) ||
+           load_rows(weight, first / weight->columns, count / weight->columns, packed, scratch,
                      err);
+}
+
+bool q_tensor_read_scaled(const struct q_tensor *tensor, uint64_t first, size_t count,
+                          struct q_packed *scaled, enum q_dtype *codes, struct q_scratch *scratch,
+                          struct q_error *err) {
+    *scaled = (struct q_packed){0};
+    const struct q_quantized *weight = weight_behind(tensor, &first, count);
+    if (!weight || weight->scheme != Q_SCALED || weight->columns % weight->group ||
+        q_dtypes[weight->codes.coding.dtype].bits != 8)
+        return true;
+    const uint64_t row = first / weight->columns;
+    if (!load_rows(weight, row, count / weight->columns, scaled, scratch, err)) return false;
+    float *by_row = (float *)scaled->offsets; /* whose room is unused */
+    for (size_t r = 0; r < scaled->rows; r++)
+        memcpy(by_row + r * weight->groups, scales_of_row(weight, scaled, row, r),
+               weight->groups * sizeof *by_row);
+    scaled->scales = by_row;
+    scaled->offsets = NULL;
+    scaled->bits = 8;
+    *codes = weight->codes.coding.dtype;
+    return true;
 }

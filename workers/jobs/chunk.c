@@ -16,6 +16,33 @@ size_t q_record_size(const struct q_record *record) {
            record->measure.band_count * sizeof *record->measure.band_errors;
 }
 
+void q_record_clear(struct q_record *record, struct q_stream streams[Q_MAX_STREAMS]) {
+    memset(record, 0, offsetof(struct q_record, measure.band_errors));
+    memset(streams, 0, Q_MAX_STREAMS * sizeof *streams);
+}
+
+void q_record_streams(struct q_record *record, const struct q_item *item,
+                      const struct q_stream streams[Q_MAX_STREAMS]) {
+    for (unsigned s = 0; s < Q_MAX_STREAMS; s++)
+        record->stored.length += (uint32_t)streams[s].length;
+    /* Blocks of a .qz have checksums, and so have the copied files beside it. */
+    if ((item->coding.codec && item->coding.codec->id) ||
+        q_item_subject(item)->file->format == &q_format_bytes)
+        record->stored.checksum = q_checksum(streams[0].bytes, streams[0].length);
+}
+
+bool q_streams_in(struct q_buffer *held, const struct q_coding *coding, size_t count,
+                  struct q_stream streams[Q_MAX_STREAMS], struct q_error *err) {
+    const struct q_codec *codec = coding->codec;
+    size_t starts[Q_MAX_STREAMS + 1] = {0};
+    for (unsigned s = 0; s < codec->streams; s++)
+        starts[s + 1] = starts[s] + codec->stream_size(coding, s, count) + Q_KERNEL_SLACK;
+    uint8_t *bytes = q_aligned_room(held, starts[codec->streams], err);
+    for (unsigned s = 0; bytes && s < codec->streams; s++)
+        streams[s].bytes = bytes + starts[s];
+    return bytes != NULL;
+}
+
 static size_t bytes_in(const struct q_tensor *tensor, struct q_chunk chunk) {
     return q_dtype_bytes(tensor->coding.dtype, chunk.count);
 }
@@ -45,15 +72,9 @@ static bool encode_and_decode(const struct q_coding *coding, const struct q_valu
                               struct q_buffer *held, struct q_scratch *scratch,
                               struct q_error *err) {
     const struct q_codec *codec = coding->codec;
-    size_t starts[Q_MAX_STREAMS + 1] = {0};
-    for (unsigned s = 0; s < codec->streams; s++)
-        starts[s + 1] = starts[s] + codec->stream_size(coding, s, source->count) + Q_KERNEL_SLACK;
-    uint8_t *bytes = q_aligned_room(held, starts[codec->streams], err);
     const size_t size = q_dtype_bytes(coding->dtype, source->count);
     void *room = q_scratch_room(scratch, Q_ROOM_CANDIDATE, size, err);
-    if (!bytes || !room) return false;
-    for (unsigned s = 0; s < codec->streams; s++)
-        streams[s].bytes = bytes + starts[s];
+    if (!room || !q_streams_in(held, coding, source->count, streams, err)) return false;
     if (!codec->encode(coding, source, streams, scratch, err) ||
         !codec->decode(coding, streams, source->count, room, scratch, err))
         return false;
@@ -86,8 +107,7 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
                      struct q_stream streams[Q_MAX_STREAMS], struct q_buffer *held,
                      struct q_scratch *scratch, struct q_error *err) {
     const struct q_item *item = chunk.item;
-    memset(record, 0, offsetof(struct q_record, measure.band_errors));
-    memset(streams, 0, Q_MAX_STREAMS * sizeof *streams);
+    q_record_clear(record, streams);
     if (!chunk.count) return true;
 
     struct q_values a = {0}, b = {0};
@@ -114,14 +134,10 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
         streams[0] = (struct q_stream){(uint8_t *)a.data, q_dtype_bytes(a.dtype, a.count)};
 
     const struct q_tensor *subject = q_item_subject(item);
-    for (unsigned s = 0; s < Q_MAX_STREAMS; s++)
-        record->stored.length += (uint32_t)streams[s].length;
-    /* Blocks of a .qz have checksums, and so have the copied files beside it. */
-    if ((item->coding.codec && item->coding.codec->id) || subject->file->format == &q_format_bytes)
-        record->stored.checksum = q_checksum(streams[0].bytes, streams[0].length);
+    q_record_streams(record, item, streams);
     if (!q_tensor_in_model(subject)) return true;
     return q_measure_chunk(q_tensor_geometry(subject), chunk.first, a, b, &record->measure, scratch,
                            err) &&
-           (!item->with_products ||
+           (!q_item_has_products(item) ||
             q_measure_products(chunk, &a, &b, &record->measure.findings.products, scratch, err));
 }

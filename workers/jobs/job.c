@@ -7,6 +7,7 @@
 #include "workers/jobs/destination.h"
 #include "workers/jobs/journal.h"
 #include "workers/jobs/look.h"
+#include "workers/jobs/offload.h"
 #include "workers/jobs/outputs.h"
 #include "workers/jobs/tally.h"
 
@@ -48,6 +49,47 @@ static bool commit(void *context, uint64_t number, struct q_error *err) {
     struct run *run = context;
     struct ticket *ticket = &run->tickets[number % WINDOW];
     return q_outputs_write(&run->outputs, ticket->chunk, ticket->streams, &ticket->record, err);
+}
+
+static bool suits_gpu(void *context, uint64_t number) {
+    const struct run *run = context;
+    const struct q_chunk chunk = q_plan_chunk(&run->plan, number);
+    return chunk.count && q_offload_suits(chunk.item, run->job->request.device == Q_DEVICE_GPU);
+}
+
+static void *stage(void *context, uint64_t number, struct q_batch *batch, struct q_arena *notes,
+                   struct q_scratch *scratch) {
+    const struct run *run = context;
+    return q_offload_stage(q_plan_chunk(&run->plan, number), batch, notes, scratch);
+}
+
+static bool collect(void *context, uint64_t number, void *note, unsigned gpu,
+                    struct q_buffer *held) {
+    struct run *run = context;
+    struct ticket *ticket = &run->tickets[number % WINDOW];
+    ticket->chunk = q_plan_chunk(&run->plan, number);
+    const bool taken =
+        q_offload_collect(ticket->chunk, note, &ticket->record, ticket->streams, held);
+    ticket->record.device = (uint16_t)(Q_ON_GPU + gpu);
+    return taken;
+}
+
+static bool has_gpu_work(const struct run *run) {
+    const enum q_device device = run->job->request.device;
+    for (size_t i = 0; device != Q_DEVICE_CPU && i < run->plan.item_count; i++)
+        if (q_offload_suits(&run->plan.items[i], device == Q_DEVICE_GPU)) return true;
+    return false;
+}
+
+/* A job that asked for a GPU finishes without one, but says so. */
+static bool note_gpu_use(struct run *run, struct q_error *err) {
+    struct q_error why;
+    if (run->job->request.device != Q_DEVICE_GPU) return true;
+    if (!q_gpus_require(run->job->gpus, &why))
+        return q_plan_note(&run->plan, err, "the CPU took over: %s", why.message);
+    return run->tally.gpu_chunks ||
+           q_plan_note(&run->plan, err,
+                       "nothing in this job is work for a GPU, so the CPU did it all");
 }
 
 static bool take_record(struct run *run, const struct q_record *record, struct q_error *err) {
@@ -125,8 +167,17 @@ static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
 
 static bool run_pass(struct run *run, struct q_error *err) {
     const struct q_job *job = run->job;
-    const struct q_pass_plan plan = {run->next, run->plan.chunk_count, job->priority, run, work,
-                                     commit};
+    const struct q_offload offload = {job->request.device == Q_DEVICE_GPU, suits_gpu, stage,
+                                      collect};
+    const struct q_pass_plan plan = {run->next,
+                                     run->plan.chunk_count,
+                                     job->priority,
+                                     run,
+                                     work,
+                                     commit,
+                                     has_gpu_work(run) ? &offload : NULL};
+    /* After a restart, the devices may still be in their test. */
+    if (offload.alone) q_gpus_require(job->gpus, err);
     run->tickets = q_arena_alloc(&run->arena, q_min(WINDOW, plan.end), sizeof *run->tickets, err);
     struct q_pass *pass = run->tickets ? q_pass_begin(job->pool, &plan, err) : NULL;
     if (!pass) return false;
@@ -215,6 +266,7 @@ static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_
         attempt(run, err) || (err->code == Q_UNFIT && attempt_after_looking(run, err));
     /* Only a source that changes can be unfit twice. */
     if ((!passed && err->code != Q_UNFIT) || !check_sources(run, err) || !passed) return false;
+    if (!note_gpu_use(run, err)) return false;
     outcome->verdict = q_tally_verdict(&run->tally);
     const bool publishing = destination && outcome->verdict != Q_FAIL;
     return (!publishing || publish(run, outcome, err)) &&
@@ -235,6 +287,10 @@ bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err
 
 bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err) {
     struct q_request *request = &job->request;
+    if (request->device == Q_DEVICE_GPU && !q_gpus_require(job->gpus, err)) {
+        q_error_suffix(err, "use --device auto or cpu");
+        return false;
+    }
     if (request->destination) {
         request->destination = q_destination_resolve(arena, request->destination, err);
         if (!request->destination) return false;

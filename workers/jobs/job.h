@@ -33,6 +33,7 @@ struct q_job {
     int priority;
     double checkpoint_seconds;
     struct q_pool *pool;
+    struct q_gpus *gpus;
     struct q_job_host host;
 
     /* Shared with other threads while it runs. */

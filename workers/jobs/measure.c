@@ -12,7 +12,6 @@ struct pair {
     struct q_values a, b;
     enum q_float a_type, b_type;
     bool for_kernels, same;
-    struct q_geometry geometry;
     struct q_chunk_measure *measure;
 };
 
@@ -107,16 +106,14 @@ static uint64_t band_start(struct q_geometry geometry, uint64_t band) {
     return q_divide_up(band * geometry.rows, band_count(geometry));
 }
 
-static void add_to_bands(const struct pair *pair, uint64_t row, const struct q_row_sums *row_sums,
-                         size_t rows) {
-    struct q_chunk_measure *measure = pair->measure;
+static void add_to_bands(struct q_chunk_measure *measure, struct q_geometry geometry, uint64_t row,
+                         const struct q_row_sums *row_sums, size_t rows) {
     for (size_t i = 0; i < rows;) {
-        const uint64_t band = (row + i) * band_count(pair->geometry) / pair->geometry.rows;
+        const uint64_t band = (row + i) * band_count(geometry) / geometry.rows;
         if (!measure->band_count) measure->first_band = (uint32_t)band;
         while (measure->first_band + measure->band_count <= band)
             measure->band_errors[measure->band_count++] = 0;
-        for (const size_t end = q_min(rows, band_start(pair->geometry, band + 1) - row); i < end;
-             i++)
+        for (const size_t end = band_start(geometry, band + 1) - row; i < end && i < rows; i++)
             measure->band_errors[band - measure->first_band] += row_sums[i].dd;
     }
 }
@@ -125,29 +122,28 @@ static void consider(struct q_worst_row *worst, uint64_t row, double relative_ms
     if (relative_mse > worst->relative_mse) *worst = (struct q_worst_row){row, relative_mse};
 }
 
-static struct q_row_sums measure_part(const struct pair *pair, uint64_t row, size_t first,
-                                      size_t count) {
-    struct q_row_sums sums = {0};
-    if (!count) return sums;
-    if (pair->same) return survey(pair, first, count);
-    compare_rows(pair, first, 1, count, &sums);
-    add_to_bands(pair, row, &sums, 1);
-    return sums;
+void q_measure_take_rows(struct q_chunk_measure *measure, struct q_geometry geometry,
+                         enum q_span_kind kind, uint64_t row, const struct q_row_sums *row_sums,
+                         size_t rows) {
+    add_to_bands(measure, geometry, row, row_sums, rows);
+    if (kind != Q_SPAN_BODY) *(kind == Q_SPAN_HEAD ? &measure->head : &measure->tail) = *row_sums;
+    for (size_t i = 0; kind == Q_SPAN_BODY && i < rows; i++)
+        consider(&measure->findings.worst, row + i, row_sums[i].dd / row_sums[i].aa);
 }
 
-static void measure_whole_rows(const struct pair *pair, uint64_t row, size_t first, size_t rows) {
-    const size_t columns = pair->geometry.columns;
-    if (pair->same) {
-        measure_part(pair, row, first, rows * columns);
+static void measure_span(const struct pair *pair, struct q_geometry geometry, enum q_span_kind kind,
+                         struct q_span span) {
+    struct q_row_sums sums[ROWS_PER_CALL];
+    if (pair->same && span.rows) {
+        *sums = survey(pair, span.first, span.rows * span.columns);
+        if (kind != Q_SPAN_BODY)
+            q_measure_take_rows(pair->measure, geometry, kind, span.row, sums, 1);
         return;
     }
-    for (size_t done = 0; done < rows; done += ROWS_PER_CALL) {
-        struct q_row_sums sums[ROWS_PER_CALL];
-        const size_t batch = q_min(ROWS_PER_CALL, rows - done);
-        compare_rows(pair, first + done * columns, batch, columns, sums);
-        add_to_bands(pair, row + done, sums, batch);
-        for (size_t i = 0; i < batch; i++)
-            consider(&pair->measure->findings.worst, row + done + i, sums[i].dd / sums[i].aa);
+    for (size_t done = 0; done < span.rows; done += ROWS_PER_CALL) {
+        const size_t batch = q_min(ROWS_PER_CALL, span.rows - done);
+        compare_rows(pair, span.first + done * span.columns, batch, span.columns, sums);
+        q_measure_take_rows(pair->measure, geometry, kind, span.row + done, sums, batch);
     }
 }
 
@@ -172,14 +168,28 @@ static size_t head_length(struct q_geometry geometry, uint64_t first, size_t cou
     return q_min(count, (geometry.columns - first % geometry.columns) % geometry.columns);
 }
 
+struct q_span q_span_of(struct q_geometry geometry, uint64_t first, size_t count,
+                        enum q_span_kind kind) {
+    const size_t head = head_length(geometry, first, count);
+    const size_t rows = (count - head) / geometry.columns, tail = head + rows * geometry.columns;
+    const uint64_t row = (first + head) / geometry.columns;
+    if (kind == Q_SPAN_HEAD) return (struct q_span){first / geometry.columns, 0, head != 0, head};
+    if (kind == Q_SPAN_BODY) return (struct q_span){row, head, rows, geometry.columns};
+    return (struct q_span){row + rows, tail, tail != count, count - tail};
+}
+
+void q_measure_begin_chunk(struct q_chunk_measure *measure) {
+    measure->findings = (struct q_findings){.sums = q_sums_of_nothing()};
+    measure->head = measure->tail = (struct q_row_sums){0};
+    measure->first_band = measure->band_count = 0;
+}
+
 bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values a,
                      struct q_values b, struct q_chunk_measure *measure, struct q_scratch *scratch,
                      struct q_error *err) {
-    measure->findings = (struct q_findings){.sums = q_sums_of_nothing()};
-    measure->first_band = measure->band_count = 0;
+    q_measure_begin_chunk(measure);
     const size_t per_element = a.dtype == Q_C64 ? 2 : 1;
     struct pair pair = {.kernels = scratch->kernels, .a = a, .b = b, .measure = measure};
-    pair.geometry = (struct q_geometry){geometry.rows, geometry.columns * per_element};
     pair.same = a.dtype == b.dtype &&
                 (a.data == b.data || memcmp(a.data, b.data, q_dtype_bytes(a.dtype, a.count)) == 0);
     if (!prepare(&pair.a, Q_ROOM_FIRST, scratch, err)) return false;
@@ -190,13 +200,12 @@ bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values
     pair.for_kernels = q_dtype_as_float(pair.a.dtype, &pair.a_type) &&
                        q_dtype_as_float(pair.b.dtype, &pair.b_type);
 
-    const size_t head = head_length(geometry, first, a.count);
-    const size_t rows = (a.count - head) / geometry.columns, tail = head + rows * geometry.columns;
-    const uint64_t row = (first + head) / geometry.columns;
-    measure->head = measure_part(&pair, first / geometry.columns, 0, head * per_element);
-    measure_whole_rows(&pair, row, head * per_element, rows);
-    measure->tail =
-        measure_part(&pair, row + rows, tail * per_element, (a.count - tail) * per_element);
+    for (enum q_span_kind kind = 0; kind < Q_SPANS; kind++) {
+        struct q_span span = q_span_of(geometry, first, a.count, kind);
+        span.first *= per_element;
+        span.columns *= per_element;
+        measure_span(&pair, geometry, kind, span);
+    }
     return true;
 }
 

@@ -45,6 +45,23 @@ bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values
                      struct q_values b, struct q_chunk_measure *measure, struct q_scratch *scratch,
                      struct q_error *err);
 
+/* A chunk is the end of a row, whole rows, and the start of a row. Any of them may have no rows. */
+enum q_span_kind { Q_SPAN_HEAD, Q_SPAN_BODY, Q_SPAN_TAIL, Q_SPANS };
+
+struct q_span {
+    uint64_t row;
+    size_t first, rows, columns; /* `first` counts from the chunk's start */
+};
+
+struct q_span q_span_of(struct q_geometry geometry, uint64_t first, size_t count,
+                        enum q_span_kind kind);
+
+/* For sums that were made elsewhere. Rows come in order, and the caller fills in the findings. */
+void q_measure_begin_chunk(struct q_chunk_measure *measure);
+void q_measure_take_rows(struct q_chunk_measure *measure, struct q_geometry geometry,
+                         enum q_span_kind kind, uint64_t row, const struct q_row_sums *row_sums,
+                         size_t rows);
+
 void q_measure_begin(struct q_tensor_measure *total);
 void q_measure_add(struct q_tensor_measure *total, struct q_geometry geometry, uint64_t first,
                    size_t count, const struct q_chunk_measure *chunk);

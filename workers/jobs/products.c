@@ -3,10 +3,9 @@
 #include "kernels/floats.h"
 #include "workers/formats/quantized.h"
 
-enum { ACTIVATION_ROWS = 4, INT4_STEP = 32 };
+enum { INT4_STEP = 32 };
 
-bool q_multiply_packed(const struct q_packed *weights, const float *x, size_t x_rows, float *out,
-                       struct q_scratch *scratch, struct q_error *err) {
+bool q_check_product(const struct q_packed *weights, size_t x_rows, struct q_error *err) {
     const unsigned bits = weights->bits, group = weights->group;
     if (!x_rows || !weights->rows || !weights->columns)
         return q_fail(err, Q_INVALID, "a matrix has no rows or columns");
@@ -15,11 +14,17 @@ bool q_multiply_packed(const struct q_packed *weights, const float *x, size_t x_
     if (!group || group % (weights->zero_points ? INT4_STEP : 8) || weights->columns % group)
         return q_fail(err, Q_INVALID, "no kernel takes groups of %u in rows of %zu", group,
                       weights->columns);
+    return true;
+}
+
+bool q_multiply_packed(const struct q_packed *weights, const float *x, size_t x_rows, float *out,
+                       struct q_scratch *scratch, struct q_error *err) {
+    if (!q_check_product(weights, x_rows, err)) return false;
     if (!weights->zero_points) {
         scratch->kernels->matmul_affine(weights, x, x_rows, out);
         return true;
     }
-    const size_t count = x_rows * weights->columns, groups = count / group,
+    const size_t count = x_rows * weights->columns, groups = count / weights->group,
                  panel = q_matmul_int4_room(weights);
     char *room = q_scratch_room(scratch, Q_ROOM_THIRD,
                                 panel + count + groups * (sizeof(float) + sizeof(int32_t)), err);
@@ -27,13 +32,12 @@ bool q_multiply_packed(const struct q_packed *weights, const float *x, size_t x_
     float *scales = (float *)(room + panel + count);
     const struct q_activations activations = {(int8_t *)room + panel, scales,
                                               (int32_t *)(scales + groups), x_rows};
-    q_quantize_activations(x, weights->columns, group, &activations);
+    q_quantize_activations(x, weights->columns, weights->group, &activations);
     scratch->kernels->matmul_int4(weights, &activations, room, out);
     return true;
 }
 
-/* Zero points that the int4 kernel cannot take become biases. */
-static void suit_kernels(struct q_packed *packed) {
+void q_suit_matmul_kernels(struct q_packed *packed) {
     const size_t groups = packed->rows * packed->columns / packed->group;
     bool int4 = packed->bits == 4 && packed->group % INT4_STEP == 0;
     for (size_t g = 0; g < groups; g++)
@@ -50,8 +54,28 @@ static bool multiply_values(const struct q_values *values, const float *x, float
     if (!wide) return false;
     q_dtype_widen(scratch->kernels, values->dtype, values->data, values->count, wide);
     scratch->kernels->matmul_f32(wide, values->count / values->columns, values->columns, x,
-                                 ACTIVATION_ROWS, out);
+                                 Q_ACTIVATION_ROWS, out);
     return true;
+}
+
+bool q_item_has_products(const struct q_item *item) {
+    return item->with_products && item->reference->rank >= 2 &&
+           q_dtypes[item->reference->coding.dtype].family == Q_REAL &&
+           item->step % q_tensor_columns(item->reference) == 0;
+}
+
+void q_make_activations(float *x, size_t columns) {
+    for (size_t i = 0; i < Q_ACTIVATION_ROWS * columns; i++)
+        x[i] = (float)(q_split_mix(0, i) >> 40) * 0x1p-23F - 1;
+}
+
+void q_add_products(const float *expected, const float *found, size_t rows,
+                    struct q_row_sums *products) {
+    for (size_t i = 0; i < Q_ACTIVATION_ROWS * rows; i++) {
+        const double reference = expected[i], difference = reference - found[i];
+        products->aa += reference * reference;
+        products->dd += difference * difference;
+    }
 }
 
 bool q_measure_products(struct q_chunk chunk, const struct q_values *a, const struct q_values *b,
@@ -59,27 +83,20 @@ bool q_measure_products(struct q_chunk chunk, const struct q_values *a, const st
                         struct q_error *err) {
     const struct q_item *item = chunk.item;
     const uint64_t columns = q_tensor_columns(item->reference);
-    if (item->reference->rank < 2 || q_dtypes[a->dtype].family != Q_REAL || item->step % columns)
-        return true;
     struct q_packed packed;
     if (!q_tensor_read_packed(item->candidate, chunk.first, chunk.count, &packed, scratch, err))
         return false;
-    const size_t inputs = ACTIVATION_ROWS * columns,
-                 outputs = ACTIVATION_ROWS * (chunk.count / columns);
+    const size_t inputs = Q_ACTIVATION_ROWS * columns,
+                 outputs = Q_ACTIVATION_ROWS * (chunk.count / columns);
     float *x = q_scratch_room(scratch, Q_ROOM_SECOND, (inputs + 2 * outputs) * sizeof *x, err);
     if (!x) return false;
     float *expected = x + inputs, *found = expected + outputs;
-    for (size_t i = 0; i < inputs; i++)
-        x[i] = (float)(q_split_mix(0, i) >> 40) * 0x1p-23F - 1;
-    if (packed.codes) suit_kernels(&packed);
+    q_make_activations(x, columns);
+    if (packed.codes) q_suit_matmul_kernels(&packed);
     if (!multiply_values(a, x, expected, scratch, err) ||
-        !(packed.codes ? q_multiply_packed(&packed, x, ACTIVATION_ROWS, found, scratch, err)
+        !(packed.codes ? q_multiply_packed(&packed, x, Q_ACTIVATION_ROWS, found, scratch, err)
                        : multiply_values(b, x, found, scratch, err)))
         return false;
-    for (size_t i = 0; i < outputs; i++) {
-        const double reference = expected[i], difference = reference - found[i];
-        products->aa += reference * reference;
-        products->dd += difference * difference;
-    }
+    q_add_products(expected, found, chunk.count / columns, products);
     return true;
 }

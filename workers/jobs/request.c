@@ -39,11 +39,14 @@ static bool parse_gates(struct q_request *request, const struct q_json *options,
     return true;
 }
 
-static bool check_device(const char *device, struct q_error *err) {
-    if (strcasecmp(device, "auto") == 0 || strcasecmp(device, "cpu") == 0) return true;
-    if (strcasecmp(device, "gpu") == 0)
-        return q_fail(err, Q_NO_DEVICE, "this quantd has no GPU workers; use --device auto or cpu");
-    return q_fail(err, Q_INVALID, "there is no device \"%.200s\"; use auto, cpu or gpu", device);
+bool q_device_named(const char *name, enum q_device *device, struct q_error *err) {
+    static const char *const names[] = {"auto", "cpu", "gpu"};
+    for (*device = 0; *device < Q_COUNT(names); ++*device)
+        if (strcasecmp(name, names[*device]) == 0) return true;
+    return q_fail(err, Q_INVALID,
+                  "there is no device \"%.200s\"; use auto, cpu or gpu, and choose among GPUs with "
+                  "the daemon's `gpus` setting",
+                  name);
 }
 
 static bool parse_dtype(struct q_request *request, const char *name, struct q_error *err) {
@@ -87,7 +90,7 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
     };
     if (!check_path(source, err) || (second && !check_path(second, err)) ||
         !check_options(kind, options, err) || !parse_gates(request, options, err) ||
-        !check_device(q_json_text(options, "device", "auto"), err) ||
+        !q_device_named(q_json_text(options, "device", "auto"), &request->device, err) ||
         !parse_dtype(request, q_json_text(options, "dtype", NULL), err))
         return false;
     if (kind != &q_job_compress) return true;

@@ -23,10 +23,15 @@ extern const struct q_job_kind q_job_compress, q_job_decompress, q_job_verify, q
 
 enum q_gate { Q_MIN_COSINE, Q_MAX_MSE, Q_MAX_RELATIVE_MSE, Q_MAX_ABS_ERROR, Q_GATES };
 
+enum q_device { Q_DEVICE_AUTO, Q_DEVICE_CPU, Q_DEVICE_GPU };
+
+bool q_device_named(const char *name, enum q_device *device, struct q_error *err);
+
 struct q_request {
     const struct q_job_kind *kind;
     const char *reference, *candidate, *destination; /* absolute, or NULL if the kind has none */
     const struct q_codec *codec;
+    enum q_device device;
     bool has_dtype;
     enum q_dtype dtype;
     const struct q_json *options, *only;

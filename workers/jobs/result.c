@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "workers/gpu/devices.h"
+#include "workers/jobs/chunk.h"
 #include "workers/jobs/diagnose.h"
 
 const char *const q_verdict_names[Q_VERDICTS] = {"pass", "warn", "fail"};
@@ -42,12 +44,18 @@ static void set_differences(struct q_metrics *metrics, const struct q_findings *
     metrics->reference_max = sums->a_max;
 }
 
+static struct q_label device_label(unsigned device) {
+    if (device == Q_ON_CPU) return (struct q_label){"cpu"};
+    return device == Q_ON_SEVERAL ? (struct q_label){"mixed"} : q_gpu_label(device - Q_ON_GPU);
+}
+
 void q_result_of(struct q_result *result, const struct q_item *item,
                  const struct q_item_total *total, const struct q_request *request) {
     const struct q_tensor *subject = item->tied_head ? item->tied_head : q_item_subject(item);
 #define Q_METRIC_UNDEFINED(name) .name = NAN,
     *result = (struct q_result){.file = (subject ? subject->file : item->damaged)->name,
                                 .tensor = subject && subject->name ? subject : NULL,
+                                .device = device_label(total->device),
                                 .metrics = {Q_METRICS(Q_METRIC_UNDEFINED)}};
     if (result->tensor) set_sizes(result, item, total->stored_bytes);
     if (result->tensor && q_item_has_data(item) && !*total->damage) {

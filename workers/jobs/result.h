@@ -41,6 +41,7 @@ struct q_result {
     const char *file;
     const struct q_tensor *tensor; /* NULL if the result is about the file */
     struct q_label codec;          /* empty if nothing is stored */
+    struct q_label device;
     struct q_metrics metrics;
     enum q_verdict verdict;
     const char *diagnosis; /* NULL if there was nothing to compare with and nothing is wrong */
@@ -53,6 +54,7 @@ struct q_result {
 struct q_item_total {
     struct q_tensor_measure measure;
     uint64_t stored_bytes;
+    unsigned device;   /* as in a record, or Q_ON_SEVERAL */
     char damage[1024]; /* the first found, or empty */
 };
 

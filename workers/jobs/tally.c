@@ -57,12 +57,15 @@ static void note_damage(struct q_item_total *total, const char *damage) {
 void q_item_total_begin(struct q_item_total *total) {
     q_measure_begin(&total->measure);
     total->stored_bytes = 0;
+    total->device = Q_ON_CPU;
     *total->damage = '\0';
 }
 
 void q_item_total_add(struct q_item_total *total, struct q_chunk chunk,
                       const struct q_record *record) {
     const struct q_tensor *subject = q_item_subject(chunk.item);
+    total->device =
+        chunk.first == 0 || total->device == record->device ? record->device : Q_ON_SEVERAL;
     if (!record->stored.repeat) total->stored_bytes += record->stored.length;
     if (record->is_damaged)
         note_damage(total, record->damage);
@@ -93,6 +96,7 @@ bool q_tally_add(struct q_tally *tally, struct q_chunk chunk, const struct q_rec
     if (!subject) return add_result(tally, chunk.item, err);
 
     tally->bytes_done += q_dtype_bytes(q_coding_plain_dtype(&subject->coding), chunk.count);
+    tally->gpu_chunks += record->device != Q_ON_CPU;
     q_item_total_add(total, chunk, record);
     if (subject->file->format == &q_format_bytes && !follow_copied_file(tally, chunk, record, err))
         return false;
@@ -111,6 +115,7 @@ void q_tally_write(const struct q_tally *tally, struct q_writer *writer) {
     q_put_count(writer, "failed", tally->verdicts[Q_FAIL]);
     put_counts(writer, "diagnoses", tally->diagnoses);
     put_counts(writer, "kept_bytes", tally->kept_bytes);
+    q_put_count(writer, "gpu_chunks", tally->gpu_chunks);
     q_put_count(writer, "source_bytes", (uint64_t)tally->source_bytes);
     q_put_count(writer, "stored_bytes", (uint64_t)tally->stored_bytes);
     q_put_real(writer, "bits_per_weight", 8 * tally->stored_bytes / tally->elements);

@@ -17,7 +17,7 @@ struct q_tally {
     struct q_result *pending;
     size_t pending_count;
 
-    uint64_t bytes_done;
+    uint64_t bytes_done, gpu_chunks;
     uint64_t tensors, verdicts[Q_VERDICTS];
     double elements, source_bytes, stored_bytes;
     struct q_count {

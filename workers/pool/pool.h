@@ -5,15 +5,32 @@
 #include "workers/scratch.h"
 
 struct q_pool;
+struct q_gpu;
+struct q_batch;
+
+enum { Q_GPU_STREAMS = 3 };
 
 /* `kernels` must outlive the pool. */
 struct q_pool *q_pool_start(unsigned threads, const struct q_kernels *kernels, struct q_error *err);
+/* Gives a ready GPU its worker, which ends when the GPU is retired. */
+bool q_pool_add_gpu(struct q_pool *pool, struct q_gpu *gpu, struct q_error *err);
 /* Every pass must have ended. */
 void q_pool_stop(struct q_pool *pool);
 unsigned q_pool_threads(const struct q_pool *pool);
 const struct q_kernels *q_pool_kernels(const struct q_pool *pool);
-/* How many chunks one pass can have between `work` and the end of `commit`. */
+/* How many chunks one pass can have between `work` and the end of `commit`, without GPUs. */
 size_t q_pool_ring_size(const struct q_pool *pool);
+
+/* How a GPU does a pass's `work`. If `stage` or `collect` declines a chunk, the CPU does it. */
+struct q_offload {
+    bool alone; /* the CPU leaves the chunks that suit a GPU, as long as one works */
+    /* Quick, as the pool is locked. */
+    bool (*suits)(void *context, uint64_t chunk);
+    /* Gives a note for `collect`, which may never be called. */
+    void *(*stage)(void *context, uint64_t chunk, struct q_batch *batch, struct q_arena *notes,
+                   struct q_scratch *scratch);
+    bool (*collect)(void *context, uint64_t chunk, void *note, unsigned gpu, struct q_buffer *held);
+};
 
 /* Work on a range of numbered chunks. What `work` leaves in `held` lasts until `commit` returns. */
 struct q_pass_plan {
@@ -25,6 +42,7 @@ struct q_pass_plan {
                  struct q_error *err);
     /* Optional. On any worker, but one at a time and in order. */
     bool (*commit)(void *context, uint64_t chunk, struct q_error *err);
+    const struct q_offload *offload; /* optional */
 };
 
 /* The rest is for the one thread that drives the pass. No chunk starts until it is allowed. */

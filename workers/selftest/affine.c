@@ -4,7 +4,6 @@
 #include "common/numbers.h"
 #include "kernels/codes.h"
 #include "kernels/floats.h"
-#include "workers/jobs/products.h"
 #include "workers/selftest/selftest.h"
 
 enum { K = 4096, GROUP = 32, GROUPS = K / GROUP, BAND = 64, MOST_M = 8 };
@@ -68,8 +67,7 @@ static bool run_shape(struct q_selftest *test, struct work *work, const struct s
         if (!first) result.weight_scale = work->scales[0];
         const struct q_packed weights = {work->codes, work->scales, work->biases, BAND,
                                          K,           shape->bits,  GROUP};
-        if (!q_multiply_packed(&weights, work->x, shape->m, work->out, &test->scratch, err))
-            return false;
+        if (!q_selftest_multiply(test, &weights, work->x, shape->m, work->out, err)) return false;
         for (size_t i = 0; i < (size_t)shape->m * BAND; i++) {
             float expected = 0;
             for (size_t k = 0; k < K; k++)
@@ -77,8 +75,7 @@ static bool run_shape(struct q_selftest *test, struct work *work, const struct s
             q_case_compare(&result, i / BAND, first + i % BAND, expected, work->out[i]);
         }
     }
-    result.passed = result.largest_difference <= result.tolerance;
-    return test->report(test->context, &result, err);
+    return q_selftest_report_product(test, &result, err);
 }
 
 static bool run_refusal(struct q_selftest *test, struct work *work, unsigned bits, size_t m,
@@ -86,16 +83,11 @@ static bool run_refusal(struct q_selftest *test, struct work *work, unsigned bit
     struct q_error refusal = {0};
     const struct q_packed weights = {work->codes, work->scales, work->biases, size,
                                      size,        bits,         size};
-    struct q_case result = {.expected = NAN,
-                            .found = NAN,
-                            .largest_difference = NAN,
-                            .tolerance = NAN,
-                            .weight_scale = NAN,
-                            .activation_scale = NAN,
-                            .refusal = refusal.message};
+    struct q_case result = q_case_of_figure("", NULL, NAN, NAN, NAN);
+    result.refusal = refusal.message;
     snprintf(result.name, sizeof result.name, "affine %zux%ux%u, %u bits, must be refused", m, size,
              size, bits);
-    result.passed = !q_multiply_packed(&weights, work->x, m, work->out, &test->scratch, &refusal);
+    result.passed = !q_selftest_multiply(test, &weights, work->x, m, work->out, &refusal);
     return test->report(test->context, &result, err);
 }
 

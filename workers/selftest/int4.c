@@ -3,7 +3,6 @@
 
 #include "kernels/codes.h"
 #include "kernels/floats.h"
-#include "workers/jobs/products.h"
 #include "workers/selftest/selftest.h"
 
 enum { M = 200, N = 2048, K = 7168, GROUP = 128, GROUPS = K / GROUP };
@@ -79,7 +78,7 @@ static bool run_case(struct q_selftest *test, enum pattern pattern, struct q_are
     for (size_t i = 0; i < m * K; i++)
         x[i] = value_at(pattern, false, i / K, i % K);
     const struct q_packed weights = {codes, scales, NULL, n, K, 4, GROUP, true};
-    if (!q_multiply_packed(&weights, x, m, out, &test->scratch, err)) return false;
+    if (!q_selftest_multiply(test, &weights, x, m, out, err)) return false;
 
     struct q_case result = {.tolerance = cases[pattern].tolerance,
                             .weight_scale = scales[0] / 16,
@@ -93,8 +92,7 @@ static bool run_case(struct q_selftest *test, enum pattern pattern, struct q_are
                            : pattern == IDENTITY ? row == column
                                                  : cases[pattern].total,
                            out[row * n + column]);
-    result.passed = result.largest_difference <= result.tolerance;
-    return test->report(test->context, &result, err);
+    return q_selftest_report_product(test, &result, err);
 }
 
 bool q_selftest_int4(struct q_selftest *test, struct q_error *err) {

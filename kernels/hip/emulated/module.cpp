@@ -1,0 +1,2 @@
+/* meson compiles by suffix. */
+#include "kernels/hip/module.hip"

@@ -1,0 +1,109 @@
+/* The one source of every GPU module: the kernels, and the runtime calls that the daemon needs. */
+#include <stdio.h>
+
+#include "kernels/hip/compare.h"
+#include "kernels/hip/expand.h"
+#include "kernels/hip/groups.h"
+#include "kernels/hip/matmul.h"
+#include "kernels/hip/turboquant.h"
+
+/* A row of blocks for each step. Those past a short step's end return at once. */
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::THREADS) run_steps(const q_gpu_step *steps) {
+    Kernel::run(steps[blockIdx.y]);
+}
+
+namespace {
+
+const char *words_for(hipError_t status) {
+    return status == hipSuccess ? nullptr : hipGetErrorString(status);
+}
+
+template <typename Kernel>
+const char *launch_as(void *stream, const q_gpu_step *steps, const q_gpu_step *uploaded,
+                      unsigned count) {
+    unsigned blocks = 1;
+    for (unsigned i = 0; i < count; i++)
+        if (Kernel::blocks(steps[i]) > blocks) blocks = Kernel::blocks(steps[i]);
+    (void)hipGetLastError(); /* some runtimes keep a query's "not ready" there */
+    hipLaunchKernelGGL(run_steps<Kernel>, dim3(blocks, count), dim3(Kernel::THREADS), 0,
+                       (hipStream_t)stream, uploaded);
+    return words_for(hipGetLastError());
+}
+
+const char *launch(void *stream, q_gpu_stage stage, const q_gpu_step *steps,
+                   const q_gpu_step *uploaded, unsigned count) {
+    static constexpr decltype(&launch_as<Expand>) by_stage[Q_GPU_STAGES] = {
+        launch_as<Expand>,   launch_as<GroupsEncode>, launch_as<TqEncode>, launch_as<Expand>,
+        launch_as<TqDecode>, launch_as<Compare>,      launch_as<Matmul>,   launch_as<MatmulInt4>};
+    return by_stage[stage](stream, steps, uploaded, count);
+}
+
+const char *describe(int device, q_gpu_description *description) {
+    hipDeviceProp_t properties;
+    if (const char *trouble = words_for(hipGetDeviceProperties(&properties, device)))
+        return trouble;
+    snprintf(description->name, sizeof description->name, "%s", properties.name);
+    description->memory = properties.totalGlobalMem;
+    description->wave_size = properties.warpSize;
+    return nullptr;
+}
+
+const char *use(int device) {
+    if (const char *trouble = words_for(hipSetDevice(device))) return trouble;
+    /* A spinning wait would take a core from the CPU workers. Old runtimes refuse to be asked
+     * twice, which does no harm. */
+    (void)hipSetDeviceFlags(hipDeviceScheduleBlockingSync);
+    return nullptr;
+}
+
+void close_all(void *stream, void *memory, void *pinned) {
+    if (stream) {
+        (void)hipStreamSynchronize((hipStream_t)stream);
+        (void)hipStreamDestroy((hipStream_t)stream);
+    }
+    if (memory) (void)hipFree(memory);
+    if (pinned) (void)hipHostFree(pinned);
+}
+
+q_gpu_module make_module() {
+    q_gpu_module module = {};
+    module.interface = Q_GPU_INTERFACE;
+    module.platform = Q_PLATFORM;
+#ifdef Q_EMULATED_WAVE
+    module.emulated = true;
+#endif
+    module.count = [](int *devices) { return words_for(hipGetDeviceCount(devices)); };
+    module.describe = describe;
+    module.use = use;
+    module.allocate = [](void **memory, size_t size) { return words_for(hipMalloc(memory, size)); };
+    module.allocate_pinned = [](void **memory, size_t size) {
+        return words_for(hipHostMalloc(memory, size, hipHostMallocDefault));
+    };
+    module.open_stream = [](void **stream) {
+        return words_for(hipStreamCreateWithFlags((hipStream_t *)stream, hipStreamNonBlocking));
+    };
+    module.close = close_all;
+    module.leave = [] { (void)hipDeviceReset(); };
+    module.upload = [](void *stream, void *to, const void *from, size_t size) {
+        return words_for(
+            hipMemcpyAsync(to, from, size, hipMemcpyHostToDevice, (hipStream_t)stream));
+    };
+    module.download = [](void *stream, void *to, const void *from, size_t size) {
+        return words_for(
+            hipMemcpyAsync(to, from, size, hipMemcpyDeviceToHost, (hipStream_t)stream));
+    };
+    module.launch = launch;
+    module.is_busy = [](void *stream) {
+        return hipStreamQuery((hipStream_t)stream) == hipErrorNotReady;
+    };
+    module.wait = [](void *stream) { return words_for(hipStreamSynchronize((hipStream_t)stream)); };
+    return module;
+}
+
+} // namespace
+
+extern "C" __attribute__((visibility("default"))) const q_gpu_module *q_gpu_module_entry() {
+    static const q_gpu_module module = make_module();
+    return &module;
+}

@@ -1,0 +1,11 @@
+/* For the headers that the CPU and GPU kernels share, which are both C and C++. */
+#pragma once
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define Q_INLINE static inline __host__ __device__
+#else
+#define Q_INLINE static inline
+#endif
+
+/* For bodies that take their types as constants and are stamped out once per type. */
+#define Q_SPECIALISED Q_INLINE __attribute__((always_inline))

@@ -1,0 +1,70 @@
+"""A daemon whose GPUs are the real kernel source, run on the CPU."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from support import models
+from support.daemon import BUILD, Daemon, eventually
+
+
+def module(wave: int = 32) -> Path:
+    path = BUILD / f"kernels/hip/gpu-emulated{wave}.so"
+    if not path.exists():
+        pytest.skip("THE EMULATED GPU MODULES ARE NOT BUILT: they need a C++ compiler")
+    return path
+
+
+class Emulation(Daemon):
+    def __init__(self, wave: int = 32, devices: int = 1, fault: str = "", **settings: Any) -> None:
+        flags = ("--gpu-module", module(wave))
+        self.control = Path(tempfile.mkdtemp(prefix="quantd-emulation-"))
+        (self.control / "devices").write_text(str(devices))
+        self.inject(fault)
+        super().__init__(
+            flags=flags,
+            environment={"QUANTD_EMULATION": self.control},
+            **{"gpus": "auto", "gpu_memory_mib": 40} | settings,
+        )
+        eventually(self.has_settled, "the devices' tests")
+
+    def __exit__(self, *_: object) -> None:
+        (self.control / "stall").unlink(missing_ok=True)
+        super().__exit__()
+        shutil.rmtree(self.control)
+
+    def has_settled(self) -> bool:
+        status = self.json("status")
+        states = {gpu["state"] for gpu in status["gpus"]}
+        return "still looking" not in (status["why_no_gpu"] or "") and "testing" not in states
+
+    def inject(self, fault: str) -> None:
+        (self.control / "fault").write_text(fault)
+
+    def gpus(self) -> list[dict]:
+        return self.json("status")["gpus"]
+
+    def ledger(self) -> list[tuple[int, ...]]:
+        """(device, bytes in use, whether it has a context), as the emulation saw them."""
+        lines = (self.control / "ledger").read_text().splitlines()
+        return [tuple(map(int, line.split())) for line in lines]
+
+    def same_as_cpu(self, kind: str, *arguments: Any, device: str = "gpu", status: int = 0) -> dict:
+        """Runs the job on the CPU and on `device`, compares all of it, and gives the results."""
+        found = []
+        for where in ("cpu", device):
+            rows = self.results(kind, *arguments, "--force", "--device", where, status=status)
+            found.append((rows, kind == "compress" and models.digests(Path(arguments[1]))))
+        (expected, expected_files), (rows, files) = found
+        assert files == expected_files and list(rows) == list(expected)
+        for name, row in rows.items():
+            assert expected[name]["device"] == "cpu"
+            for key in row.keys() - {"job_id", "device", "detail"}:
+                value = expected[name][key]
+                if isinstance(value, float):
+                    value = pytest.approx(value, rel=1e-6, abs=0)
+                assert row[key] == value, (name, key)
+        return rows

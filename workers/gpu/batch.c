@@ -1,0 +1,134 @@
+#include "workers/gpu/batch.h"
+
+#include "common/numbers.h"
+
+/* Memory is laid out as: the TurboQuant tables, the steps, input, output, work. */
+enum { ALIGNMENT = 256 };
+
+static size_t aligned(size_t size) {
+    return q_divide_up(size, ALIGNMENT) * ALIGNMENT;
+}
+
+static size_t input_start(void) {
+    return aligned(sizeof(struct q_tq_tables)) +
+           aligned(sizeof(union q_gpu_step) * Q_GPU_STAGES * Q_BATCH_STEPS);
+}
+
+size_t q_batch_memory(const size_t sizes[Q_REGIONS]) {
+    return input_start() + aligned(sizes[Q_INPUT]) + aligned(sizes[Q_OUTPUT]) +
+           aligned(sizes[Q_WORK]);
+}
+
+static bool upload(struct q_batch *batch, const void *from, size_t size, struct q_error *err) {
+    return q_gpu_check(
+        batch->gpu->module->upload(batch->stream, q_batch_on_device(batch, from), from, size),
+        "a copy to it", err);
+}
+
+static bool acquire(struct q_batch *batch, struct q_error *err) {
+    const struct q_gpu_module *module = batch->gpu->module;
+    void *got;
+    if (!q_gpu_check(module->allocate(&got, batch->starts[Q_REGIONS]), "an allocation on it", err))
+        return false;
+    batch->memory = got;
+    q_gpu_count_memory(batch->gpu, (int64_t)batch->starts[Q_REGIONS]);
+    if (!q_gpu_check(module->allocate_pinned(&got, batch->starts[Q_WORK]), "pinning memory", err))
+        return false;
+    batch->pinned = got;
+    if (!q_gpu_check(module->open_stream(&got), "opening a stream", err)) return false;
+    batch->stream = got;
+    batch->tq_tables = batch->memory;
+    memcpy(batch->pinned, q_tq_tables(), sizeof *batch->tq_tables);
+    return upload(batch, batch->pinned, sizeof *batch->tq_tables, err);
+}
+
+struct q_batch *q_batch_open(struct q_gpu *gpu, const size_t sizes[Q_REGIONS],
+                             struct q_error *err) {
+    struct q_batch *batch = q_alloc(1, sizeof *batch, err);
+    if (!batch || !q_gpu_enter(gpu, err)) {
+        q_free(batch);
+        return NULL;
+    }
+    batch->gpu = gpu;
+    batch->starts[Q_INPUT] = input_start();
+    for (enum q_region region = 0; region < Q_REGIONS; region++)
+        batch->starts[region + 1] = batch->starts[region] + aligned(sizes[region]);
+    if (acquire(batch, err)) return batch;
+    q_batch_close(batch);
+    return NULL;
+}
+
+void q_batch_close(struct q_batch *batch) {
+    if (!batch) return;
+    batch->gpu->module->close(batch->stream, batch->memory, batch->pinned);
+    q_gpu_leave(batch->gpu);
+    if (batch->memory) q_gpu_count_memory(batch->gpu, -(int64_t)batch->starts[Q_REGIONS]);
+    q_free(batch);
+}
+
+static void *take_from(struct q_batch *batch, void *base, enum q_region region, size_t size) {
+    const size_t start = batch->starts[region] + batch->fill.bytes[region];
+    if (size > batch->starts[region + 1] - start) return NULL;
+    batch->fill.bytes[region] += aligned(size);
+    return (char *)base + start;
+}
+
+void *q_batch_take(struct q_batch *batch, enum q_region region, size_t size) {
+    return take_from(batch, batch->pinned, region, size);
+}
+
+const void *q_batch_copy_in(struct q_batch *batch, const void *bytes, size_t size) {
+    if ((uintptr_t)bytes - (uintptr_t)batch->pinned < batch->starts[Q_OUTPUT]) return bytes;
+    void *copy = q_batch_take(batch, Q_INPUT, size);
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+float *q_batch_work(struct q_batch *batch, size_t count) {
+    return take_from(batch, batch->memory, batch->returns_work ? Q_OUTPUT : Q_WORK,
+                     count * sizeof(float));
+}
+
+union q_gpu_step *q_batch_add(struct q_batch *batch, enum q_gpu_stage stage) {
+    unsigned *count = &batch->fill.steps[stage];
+    return *count < Q_BATCH_STEPS ? &batch->steps[stage][(*count)++] : NULL;
+}
+
+void *q_batch_on_device(const struct q_batch *batch, const void *host) {
+    return host ? (char *)batch->memory + ((const char *)host - (char *)batch->pinned) : NULL;
+}
+
+void *q_batch_on_host(const struct q_batch *batch, const void *device) {
+    return (char *)batch->pinned + ((const char *)device - (char *)batch->memory);
+}
+
+bool q_batch_launch(struct q_batch *batch, enum q_gpu_stage stage, struct q_error *err) {
+    const unsigned count = batch->fill.steps[stage];
+    return !count ||
+           q_gpu_check(batch->gpu->module->launch(batch->stream, stage, batch->steps[stage],
+                                                  batch->uploaded[stage], count),
+                       "a launch", err);
+}
+
+bool q_batch_submit(struct q_batch *batch, struct q_error *err) {
+    /* The steps go just before the input, so that one copy takes both. */
+    char *input = (char *)batch->pinned + batch->starts[Q_INPUT], *first = input;
+    for (enum q_gpu_stage stage = 0; stage < Q_GPU_STAGES; stage++) {
+        const size_t size = batch->fill.steps[stage] * sizeof **batch->steps;
+        first -= size;
+        batch->uploaded[stage] = q_batch_on_device(batch, memcpy(first, batch->steps[stage], size));
+    }
+    first -= (uintptr_t)first % ALIGNMENT;
+    if (!upload(batch, first, (size_t)(input - first) + batch->fill.bytes[Q_INPUT], err))
+        return false;
+    for (enum q_gpu_stage stage = 0; stage < Q_GPU_STAGES; stage++)
+        if (!q_batch_launch(batch, stage, err)) return false;
+    char *output = (char *)batch->pinned + batch->starts[Q_OUTPUT];
+    return q_gpu_check(batch->gpu->module->download(batch->stream, output,
+                                                    q_batch_on_device(batch, output),
+                                                    batch->fill.bytes[Q_OUTPUT]),
+                       "a copy from it", err);
+}
+
+bool q_batch_wait(struct q_batch *batch, struct q_error *err) {
+    return q_gpu_check(batch->gpu->module->wait(batch->stream), "its work", err);
+}

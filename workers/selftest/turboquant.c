@@ -1,0 +1,113 @@
+/* The six tests of turboquant-hip's validation suite, with its sizes, seeds and limits. */
+#include <stdlib.h>
+
+#include "common/threads.h"
+#include "workers/gpu/steps.h"
+#include "workers/selftest/selftest.h"
+
+enum { N = Q_TQ_VECTOR, TIMED_VECTORS = 65536, TIMED_PASSES = 20 };
+
+struct trip {
+    double mse, unlike_cpu, squares, decoded_squares;
+};
+
+/* glibc's rand(), with a state of our own. */
+static void make_gaussians(float *values, size_t count, float sigma, unsigned seed) {
+    int32_t state[32], first, second;
+    struct random_data generator = {0};
+    initstate_r(seed, (char *)state, sizeof state, &generator);
+    for (size_t i = 0; i < count; i++) {
+        random_r(&generator, &first);
+        random_r(&generator, &second);
+        values[i] = sigma * (float)(sqrt(-2 * log((first + 1.0) / (RAND_MAX + 2.0))) *
+                                    cos(2 * M_PI * second / RAND_MAX));
+    }
+}
+
+/* Gives the input. `decoded` is on the device. */
+static const float *encode_and_decode(struct q_selftest *test, const struct q_codec *codec,
+                                      size_t vectors, float sigma, unsigned seed,
+                                      const float **decoded, struct q_error *err) {
+    const struct q_coding coding = {codec, Q_F32, Q_F32, 0, N};
+    q_batch_clear(test->batch);
+    float *input = q_batch_take(test->batch, Q_INPUT, vectors * N * sizeof *input);
+    struct q_gpu_values values = {{input, Q_F32, vectors * N, N}};
+    struct q_stream blocks;
+    if (input) make_gaussians(input, vectors * N, sigma, seed);
+    *decoded = input && q_steps_load(test->batch, &values)
+                   ? codec->code_on_gpu(&coding, &values, &blocks, test->batch)
+                   : NULL;
+    return q_selftest_run(test, *decoded, err) ? input : NULL;
+}
+
+static bool round_trip(struct q_selftest *test, unsigned bits, size_t vectors, float sigma,
+                       unsigned seed, struct trip *trip, struct q_error *err) {
+    const float *decoded;
+    test->batch->returns_work = true;
+    const float *input = encode_and_decode(test, bits == 3 ? &q_codec_tq3 : &q_codec_tq4, vectors,
+                                           sigma, seed, &decoded, err);
+    if (!input) return false;
+    decoded = q_batch_on_host(test->batch, decoded);
+    *trip = (struct trip){0};
+    for (size_t v = 0; v < vectors; v++, input += N, decoded += N) {
+        uint8_t block[N + Q_KERNEL_SLACK];
+        float on_cpu[N];
+        test->scratch.kernels->tq_encode(input, 1, bits, block);
+        test->scratch.kernels->tq_decode(block, 1, bits, on_cpu);
+        for (size_t i = 0; i < N; i++) {
+            const double a = input[i], b = decoded[i];
+            trip->mse += (a - b) * (a - b) / (double)(vectors * N);
+            trip->unlike_cpu = isnan(b) ? INFINITY : fmax(trip->unlike_cpu, fabs(b - on_cpu[i]));
+            trip->squares += a * a;
+            trip->decoded_squares += b * b;
+        }
+    }
+    return true;
+}
+
+static bool time_stage(struct q_selftest *test, enum q_gpu_stage stage, const char *name,
+                       double limit, struct q_error *err) {
+    if (test->batch->gpu->module->emulated) {
+        struct q_case result = q_case_of_figure(name, "milliseconds", NAN, 0, limit);
+        result.skipped = "an emulated device has no speed to measure";
+        return test->report(test->context, &result, err);
+    }
+    const double start = q_seconds_now();
+    for (int pass = 0; pass < TIMED_PASSES; pass++)
+        if (!q_batch_launch(test->batch, stage, err)) return false;
+    return q_batch_wait(test->batch, err) &&
+           q_selftest_figure(test, name, "milliseconds",
+                             1e3 * (q_seconds_now() - start) / TIMED_PASSES, 0, limit, err);
+}
+
+bool q_selftest_turboquant_speed(struct q_selftest *test, struct q_error *err) {
+    const float *decoded;
+    test->batch->returns_work = false;
+    return (test->batch->gpu->module->emulated ||
+            encode_and_decode(test, &q_codec_tq3, TIMED_VECTORS, 1, 77, &decoded, err)) &&
+           time_stage(test, Q_GPU_TQ_ENCODE, "TurboQuant 5: encode 65,536 vectors", 50, err) &&
+           time_stage(test, Q_GPU_TQ_DECODE, "TurboQuant 5: decode 65,536 vectors", 5, err);
+}
+
+bool q_selftest_turboquant(struct q_selftest *test, struct q_error *err) {
+    static const char UNLIKE[] = "difference from the CPU";
+    struct trip trip;
+    return round_trip(test, 3, 256, 0.5F, 42, &trip, err) &&
+           q_selftest_figure(test, "TurboQuant 1: tq3 round trip", UNLIKE, trip.unlike_cpu, 0, 0.05,
+                             err) &&
+           round_trip(test, 3, 10000, 1, 123, &trip, err) &&
+           q_selftest_figure(test, "TurboQuant 2: tq3 distortion", "MSE", trip.mse, 0.02, 0.05,
+                             err) &&
+           round_trip(test, 3, 1, 0, 1, &trip, err) &&
+           q_selftest_figure(test, "TurboQuant 3: the zero vector", "sum of squares",
+                             trip.decoded_squares, 0, 1e-10, err) &&
+           round_trip(test, 3, 1, 3.7F, 999, &trip, err) &&
+           q_selftest_figure(test, "TurboQuant 4: length", "decoded over original",
+                             sqrt(trip.decoded_squares / trip.squares), 0.9, 1.1, err) &&
+           q_selftest_turboquant_speed(test, err) &&
+           round_trip(test, 4, 1000, 1, 555, &trip, err) &&
+           q_selftest_figure(test, "TurboQuant 6: tq4 distortion", "MSE", trip.mse, 0, 0.015,
+                             err) &&
+           q_selftest_figure(test, "TurboQuant 6: tq4 round trip", UNLIKE, trip.unlike_cpu, 0, 0.05,
+                             err);
+}
