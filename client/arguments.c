@@ -17,9 +17,12 @@ static const struct command *const commands[] = {
     "max-abs-error"
 
 static const struct option options[] = {
-    {"codec", "NAME", Q_FIELD_TEXT, true, "lossless (default), mlx, kgroup, tq3 or tq4"},
+    {"codec", "NAME", Q_FIELD_TEXT, true, "one of those above (default lossless)"},
     {"bits", "N", Q_FIELD_INTEGER, true, "mlx: 2 to 6, or 8; kgroup: 4 or 8 (default 4)"},
-    {"group", "N", Q_FIELD_INTEGER, true, "weights per scale (default: mlx 64, kgroup 32)"},
+    {"group", "N", Q_FIELD_INTEGER, true,
+     "weights per scale (default: mlx 64, kgroup 32, hct-int 128)"},
+    {"retention", "R", Q_FIELD_REAL, true, "hct-spectral: the share of coefficients to keep"},
+    {"target-cosine", "X", Q_FIELD_REAL, true, "hct-spectral: the smallest size that reaches it"},
     {"plain", NULL, Q_FIELD_FLAG, true, "the upstream rule and bytes, with no search"},
     {"keep", "GLOB", Q_FIELD_TEXTS, true, "leave the tensors that match exact; may be repeated"},
     {"recipe", "FILE", Q_FIELD_TEXT, false, "codec options for each tensor, in YAML"},

@@ -3,7 +3,7 @@
 #include "client/commands.h"
 #include "client/print.h"
 #include "client/table.h"
-#include "common/numbers.h"
+#include "client/tensor.h"
 
 static void put_tensors(void *context, const struct q_json *rows) {
     struct client *client = context;
@@ -14,16 +14,17 @@ static void put_tensors(void *context, const struct q_json *rows) {
     put_rows(client, rows);
 }
 
-static void list_model_as_json(struct client *client, struct request *request) {
+static const struct q_json *list_model_as_json(struct client *client, struct request *request) {
     request->on_rows = put_tensors;
     request->context = client;
     const struct q_json *model = must(client, request_run(client, request));
     q_put_end(&client->output);
     Q_JSON_EACH (member, model)
         if (strcmp(member->key, "rows") != 0) q_put_tree(&client->output, member->key, member);
+    return q_json_get(model, "only_tensor");
 }
 
-static void list_model(struct client *client, struct request *request) {
+static const struct q_json *list_model(struct client *client, struct request *request) {
     static const struct column columns[] = {{"tensor", "tensor"},
                                             {"dtype", "dtype"},
                                             {"shape", "shape"},
@@ -32,7 +33,12 @@ static void list_model(struct client *client, struct request *request) {
                                             {"bits_per_weight", "bits", CELL_BITS},
                                             {"file", "file"},
                                             {0}};
-    const struct q_json *model = print_rows(client, request, columns);
+    const struct q_json *model = print_rows(client, request, columns),
+                        *only = q_json_get(model, "only_tensor");
+    if (only) {
+        print_tensor(only);
+        return only;
+    }
     const uint64_t files = (uint64_t)q_json_integer(model, "weight_files", 0);
     say("%s", "");
     say("%s: %s, %s weight file%s and %s other, %s on disk", q_json_text(model, "path", ""),
@@ -41,53 +47,16 @@ static void list_model(struct client *client, struct request *request) {
     say("%s tensor%s, %s weights, %.2f bits per weight", count_at(model, "count").text,
         q_plural((uint64_t)q_json_integer(model, "count", 0)), count_at(model, "elements").text,
         q_json_real(model, "bits_per_weight", 0));
+    return NULL;
 }
 
-static void print_tensor(const struct q_json *tensor) {
-    struct q_buffer text = {0};
-    add_list(&text, q_json_get(tensor, "shape"));
-    say("%s in %s", q_json_text(tensor, "tensor", ""), q_json_text(tensor, "file", ""));
-    say("  shape   %s %s, %s elements", q_json_text(tensor, "dtype", ""), q_buffer_text(&text),
-        count_at(tensor, "elements").text);
-    say("  stored  %s as %s, %.2f bits per weight", size_at(tensor, "stored_bytes").text,
-        q_json_text(tensor, "codec", ""), q_json_real(tensor, "bits_per_weight", 0));
-    say("  range   %s to %s, rms %s", number_at(tensor, "min").text, number_at(tensor, "max").text,
-        number_at(tensor, "rms").text);
-    say("  counts  %s zeros, %s NaN or infinite", count_at(tensor, "zeros").text,
-        count_at(tensor, "non_finite").text);
-    q_buffer_clear(&text);
-    Q_JSON_EACH (value, q_json_get(tensor, "first_values")) {
-        double number;
-        if (q_parse_real(value->text, &number))
-            q_buffer_printf(&text, " %11.5g", number);
-        else
-            q_buffer_printf(&text, " %11s", "non-finite");
-    }
-    say("  first  %s", q_buffer_text(&text));
-    q_buffer_free(&text);
-}
-
-static void print_comparison(const struct q_json *found) {
-    say_verdict(q_json_text(found, "verdict", ""), "%s: %s", q_json_text(found, "diagnosis", ""),
-                q_json_text(found, "detail", ""));
-    if (!q_json_get(found, "mse")) return;
-    say("  cosine %.9f, gain %s, MSE %s, largest error %s", q_json_real(found, "cosine", 0),
-        number_at(found, "gain").text, number_at(found, "mse").text,
-        number_at(found, "max_abs_error").text);
-    say("  worst row %s, with relative MSE %s", q_json_text(found, "worst_row", "-"),
-        number_at(found, "worst_row_relative_mse").text);
-}
-
-static void show_tensor(struct client *client, struct request *request) {
+static const struct q_json *show_tensor(struct client *client, struct request *request) {
     const struct q_json *tensor = must(client, request_run(client, request));
-    if (client->json) {
+    if (client->json)
         q_put_tree(&client->output, NULL, tensor);
-        return;
-    }
-    print_tensor(tensor);
-    if (!q_json_get(tensor, "against")) return;
-    print_tensor(q_json_get(tensor, "against"));
-    print_comparison(q_json_get(tensor, "comparison"));
+    else
+        print_tensor(tensor);
+    return tensor;
 }
 
 static enum exit_status inspect(struct client *client) {
@@ -99,10 +68,14 @@ static enum exit_status inspect(struct client *client) {
     q_put_text(&request.params, "model", model);
     q_put_text(&request.params, "tensor", client->words[1]);
     q_put_text(&request.params, "against", against);
-    (client->words[1] ? show_tensor
-     : client->json   ? list_model_as_json
-                      : list_model)(client, &request);
-    return EXIT_FINE;
+    const struct q_json *tensor = (client->words[1] ? show_tensor
+                                   : client->json   ? list_model_as_json
+                                                    : list_model)(client, &request);
+    const struct q_json *damage = q_json_get(tensor, "error");
+    if (!damage) return EXIT_FINE;
+    if (client->json && !client->words[1]) q_put_tree(&client->output, "error", damage);
+    complain("%s", q_json_text(damage, "message", ""));
+    return EXIT_TROUBLE;
 }
 
 const struct command command_inspect = {
@@ -114,7 +87,10 @@ const struct command command_inspect = {
     .options = "against",
     .description =
         "Lists a model's tensors with their true bits per weight. With TENSOR, reads that one and\n"
-        "shows its range, counts and first values.",
+        "shows its range, counts and first values. Of an .hct file it also shows the header and "
+        "each\n"
+        "fragment, as far as they can be read.",
     .examples = "  qctl inspect smol.qz\n"
+                "  qctl inspect model-hct-45pct/model_norm_weight.hct\n"
                 "  qctl inspect original/ model.norm.weight --against converted/\n",
     .run = inspect};

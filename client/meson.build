@@ -16,4 +16,5 @@ client_sources = files(
   'submit.c',
   'summary.c',
   'table.c',
+  'tensor.c',
 )

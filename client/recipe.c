@@ -13,7 +13,8 @@ struct recipe {
 };
 
 #define CODEC_FIELDS                                                                               \
-    {"codec", Q_FIELD_TEXT}, {"bits", Q_FIELD_INTEGER}, {"group", Q_FIELD_INTEGER}, {              \
+    {"codec", Q_FIELD_TEXT}, {"bits", Q_FIELD_INTEGER}, {"group", Q_FIELD_INTEGER},                \
+        {"retention", Q_FIELD_REAL}, {"target_cosine", Q_FIELD_REAL}, {                            \
         "plain", Q_FIELD_FLAG                                                                      \
     }
 static const struct q_field top_fields[] = {CODEC_FIELDS, {"rules", Q_FIELD_OBJECTS}, {0}};
@@ -29,7 +30,7 @@ static const struct q_field *field_of(const struct recipe *recipe, const struct 
                                       const struct q_field *fields) {
     struct q_nearest nearest = {.typed = entry->key};
     for (; fields->name; fields++) {
-        if (strcasecmp(entry->key, fields->name) == 0) return fields;
+        if (q_spells(entry->key, fields->name)) return fields;
         q_nearest_offer(&nearest, fields->name);
     }
     refuse(recipe, entry, "unknown key \"%.200s\"; did you mean \"%s\"?", entry->key, nearest.best);
@@ -42,6 +43,12 @@ static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
     if (entry->type != Q_JSON_STRING) refuse(recipe, entry, "%s takes one value", field->name);
     if (field->type == Q_FIELD_TEXT) {
         q_put_text(recipe->out, field->name, entry->text);
+    } else if (field->type == Q_FIELD_REAL) {
+        double real;
+        if (!q_parse_real(entry->text, &real))
+            refuse(recipe, entry, "%s is \"%.200s\", but must be a number such as 0.45",
+                   field->name, entry->text);
+        q_put_real(recipe->out, field->name, real);
     } else if (field->type == Q_FIELD_INTEGER) {
         if (!q_parse_integer(entry->text, 1, INT32_MAX, &number))
             refuse(recipe, entry, "%s is \"%.200s\", but must be a whole number above 0",
@@ -58,6 +65,13 @@ static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
     }
 }
 
+/* The command line wins, and a target there replaces either kind of target here. */
+static bool is_overridden(const struct client *client, const struct q_field *field) {
+    return field->type == Q_FIELD_REAL
+               ? option_value(client, "retention") || option_value(client, "target-cosine")
+               : option_value(client, field->name) != NULL;
+}
+
 static void put_mapping(const struct recipe *recipe, const struct q_json *mapping,
                         const struct q_field *fields) {
     if (mapping->type != Q_JSON_OBJECT)
@@ -68,12 +82,12 @@ static void put_mapping(const struct recipe *recipe, const struct q_json *mappin
         const struct q_field *field = field_of(recipe, entry, fields);
         for (const struct q_json *earlier = mapping->first; earlier != entry;
              earlier = earlier->next)
-            if (strcasecmp(earlier->key, entry->key) == 0)
+            if (q_spells(earlier->key, field->name))
                 refuse(recipe, entry, "%s is also set on line %u; keep one", field->name,
                        earlier->line);
         has_match |= strcmp(field->name, "match") == 0;
         if (field->type != Q_FIELD_OBJECTS) {
-            if (fields == rule_fields || !option_value(recipe->client, field->name))
+            if (fields == rule_fields || !is_overridden(recipe->client, field))
                 put_scalar(recipe, entry, field);
             continue;
         }

@@ -40,6 +40,10 @@ static enum exit_status show_status(struct client *client) {
     say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
         q_json_text(status, "kernels", ""));
     show_gpus(status);
+    const struct q_json *memory = q_json_get(status, "memory");
+    say("  memory    %s of %s held for whole tensors, %s waiting",
+        size_at(memory, "held_bytes").text, size_at(memory, "limit_bytes").text,
+        count_at(memory, "waiting").text);
     say("  jobs      %s running, %s queued, %s paused", count_at(status, "running").text,
         count_at(status, "queued").text, count_at(status, "paused").text);
     Q_JSON_EACH (job, q_json_get(status, "running_jobs"))

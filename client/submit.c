@@ -88,11 +88,13 @@ const struct command command_compress = {
     .summary = "compress a model, checking every tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "codec bits group plain keep recipe",
+    .options = "codec bits group retention target-cosine plain keep recipe",
     .description =
-        "Compresses a model. lossless, tq3 and tq4 write .qz: one file, or a directory like the\n"
-        "source. mlx writes a checkpoint for mlx-lm, and kgroup one for transformers. Every chunk\n"
-        "is decoded again and compared with its source, and DST appears only when it is whole.\n"
+        "Compresses a model. Every chunk is decoded again and compared with its source, and DST\n"
+        "appears only when it is whole. The codec decides what is written:\n"
+        "  lossless, tq3, tq4   a .qz file, or a directory of them like the source\n"
+        "  mlx, kgroup          a checkpoint for mlx-lm, or for transformers\n"
+        "  hct-spectral, hct-lossless, hct-lz4, hct-int4, hct-int8   .hct files for abaddon\n"
         "\nIn a recipe, a tensor takes the first rule that matches it:\n"
         "  codec: mlx\n  rules:\n    - {match: \"*.down_proj.weight\", bits: 6}\n    - {match: "
         "\"lm_head.*\", keep: true}",
@@ -110,8 +112,8 @@ const struct command command_decompress = {
     .most_words = 2,
     .options = "dtype only",
     .description =
-        "Restores a .qz as it was laid out, or turns an MLX, compressed-tensors or FP8 model into\n"
-        "plain floats. A DST that ends in .safetensors gets all the tensors in one file.",
+        "Restores a .qz as it was laid out, or turns an MLX, compressed-tensors, FP8 or HCT model\n"
+        "into plain floats. A DST that ends in .safetensors gets all the tensors in one file.",
     .examples = "  qctl decompress model.qz model.safetensors\n"
                 "  qctl decompress smol.qz embeddings.safetensors --only '*embed*' --dtype f32\n",
     .submits = true,

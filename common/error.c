@@ -44,10 +44,12 @@ static void append(struct q_error *err, const char *separator, const char *text)
 
 void q_error_set(struct q_error *err, enum q_code code, const char *format, ...) {
     err->code = code;
+    err->byte = -1;
     FORMAT_INTO(err->message, format);
 }
 
 void q_error_set_system(struct q_error *err, int number, const char *format, ...) {
+    err->byte = -1;
     char reason[128];
     FORMAT_INTO(err->message, format);
     append(err, ": ", strerror_r(number, reason, sizeof reason));

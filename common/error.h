@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* The names reach users' programs as `error.code`, so they never change. */
 #define Q_ERROR_CODES(X)                                                                           \
@@ -46,6 +47,7 @@ enum { Q_MESSAGE_SIZE = 2048 };
 
 struct q_error {
     enum q_code code;
+    int64_t byte; /* where in a file the damage is, or -1 */
     char message[Q_MESSAGE_SIZE];
 };
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "common/numbers.h"
 
@@ -14,6 +16,13 @@ static void *no_memory(struct q_error *err) {
 void *q_alloc(size_t count, size_t size, struct q_error *err) {
     void *block = calloc(count ? count : 1, size ? size : 1);
     return block ? block : no_memory(err);
+}
+
+void *q_alloc_large(size_t size, struct q_error *err) {
+    char *block = q_alloc(size, 1, err);
+    const size_t into_page = (uintptr_t)block % (size_t)getpagesize();
+    if (block && size >= 2 * Q_MIB) madvise(block - into_page, size + into_page, MADV_HUGEPAGE);
+    return block;
 }
 
 void q_free(void *block) {

@@ -134,3 +134,9 @@ struct q_label q_time_label(double seconds) {
         snprintf(label.text, sizeof label.text, "%.*f s", whole ? 1 : 2, seconds);
     return label;
 }
+
+bool q_spells(const char *typed, const char *key) {
+    for (; *key; typed++, key++)
+        if ((*typed == '-' ? '_' : tolower((unsigned char)*typed)) != *key) return false;
+    return *typed == '\0';
+}

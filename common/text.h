@@ -15,6 +15,9 @@ bool q_starts_with(const char *text, const char *prefix);
 /* Ignores letter case, as file name suffixes need. */
 bool q_has_suffix(const char *text, const char *suffix);
 
+/* Whether `typed` is the lower-case `key`, in any letter case and with - for _. */
+bool q_spells(const char *typed, const char *key);
+
 /* Finds the known word nearest to a mistyped one: offer every known word, then read `best`. */
 struct q_nearest {
     const char *typed, *best;

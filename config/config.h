@@ -10,7 +10,7 @@ enum q_cpu_kernels { Q_KERNELS_AUTO, Q_KERNELS_PORTABLE };
 struct q_config {
     const char *file; /* the one that was read, or NULL */
     const char *socket, *state_dir;
-    int64_t threads, max_running_jobs, idle_exit_seconds;
+    int64_t threads, memory_mib, max_running_jobs, idle_exit_seconds;
     const char *gpu_module; /* a flag only, as it is code to run */
     uint64_t gpus;          /* a bit for each device number */
     int64_t gpu_memory_mib;

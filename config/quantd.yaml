@@ -5,6 +5,10 @@
 # Worker threads. `auto` is one for each processor that the daemon may use.
 threads: auto
 
+# Memory for tensors that must be worked on whole, as HCT's are, in MiB. A job waits
+# until there is enough. `auto` is half of the machine's.
+memory_mib: auto
+
 # Jobs that may run at once, sharing the workers. The others wait in the queue and
 # hold no buffers. A more urgent job puts the least urgent running one back.
 max_running_jobs: 4

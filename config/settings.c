@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "common/endpoint.h"
 #include "common/log.h"
@@ -27,6 +28,7 @@ static const char *const kernel_names[] = {"auto", "portable"};
 #define FIELD(name) #name, offsetof(struct q_config, name)
 static const struct setting settings[] = {
     {FIELD(threads), COUNT_OR_AUTO, 1, 1024},
+    {FIELD(memory_mib), COUNT_OR_AUTO, 1, 1 << 26},
     {FIELD(max_running_jobs), COUNT, 1, 256},
     {FIELD(checkpoint_seconds), SECONDS, 0, 3600},
     {FIELD(idle_exit_seconds), COUNT, 0, 31536000},
@@ -46,16 +48,10 @@ void q_config_init(struct q_config *config) {
                                 .log_level = Q_LOG_INFO};
 }
 
-static bool spells(const char *typed, const char *key) {
-    for (; *key; typed++, key++)
-        if ((*typed == '-' ? '_' : tolower((unsigned char)*typed)) != *key) return false;
-    return *typed == '\0';
-}
-
 static const struct setting *find_setting(const char *typed, struct q_error *err) {
     struct q_nearest nearest = {.typed = typed};
     for (size_t i = 0; i < Q_COUNT(settings); i++) {
-        if (spells(typed, settings[i].key)) return &settings[i];
+        if (q_spells(typed, settings[i].key)) return &settings[i];
         q_nearest_offer(&nearest, settings[i].key);
     }
     q_error_set(err, Q_BAD_CONFIG, "unknown key \"%.200s\"; did you mean \"%s\"?", typed,
@@ -167,6 +163,7 @@ bool q_config_complete(struct q_config *config, struct q_error *err) {
     if (!config->threads)
         config->threads =
             sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
+    if (!config->memory_mib) config->memory_mib = sysconf(_SC_PHYS_PAGES) * getpagesize() / 2 >> 20;
     if (!config->state_dir) config->state_dir = q_default_state_directory(&config->arena, err);
     if (!config->state_dir) return false;
     if (!config->socket) config->socket = q_default_socket(&config->arena, config->state_dir, err);

@@ -129,7 +129,7 @@ bool q_control_resume(struct q_queue *queue, int64_t job, struct q_error *err) {
 }
 
 bool q_control_cancel(struct q_queue *queue, int64_t job, struct q_error *err) {
-    static const struct q_error cancelled = {Q_CANCELLED, "the job was cancelled"};
+    static const struct q_error cancelled = {Q_CANCELLED, .message = "the job was cancelled"};
     pthread_mutex_lock(&queue->changes);
     struct q_entry *entry = q_queue_halt(queue, job, Q_STOP_AND_DROP);
     if (!entry) return finish_change(queue, fail_ended(job, "cancel", err));

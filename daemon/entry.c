@@ -42,6 +42,7 @@ static bool fill(struct q_entry *entry, const struct q_job_row *row, struct q_er
     job->checkpoint_seconds = entry->queue->config->checkpoint_seconds;
     job->pool = entry->queue->pool;
     job->gpus = entry->queue->gpus;
+    job->budget = &entry->queue->budget;
     job->host = (struct q_job_host){entry, record, forget, wrote};
     return job->journal_path &&
            q_request_parse(&job->request, row->kind, source, destination, options, err);

@@ -30,6 +30,7 @@ bool q_method_status(struct q_call *call, struct q_writer *result, struct q_erro
     q_put_text(result, "database", daemon->store.path);
     q_put_integer(result, "threads", daemon->config.threads);
     q_put_text(result, "kernels", daemon->kernels.name);
+    q_budget_describe(&daemon->queue.budget, result);
     q_gpus_describe(&daemon->gpus, result);
     for (enum q_state state = 0; state < Q_STATES; state++)
         q_put_count(result, q_state_names[state], counts[state]);

@@ -1,11 +1,37 @@
+#include <limits.h>
+
 #include "daemon/methods.h"
 #include "workers/formats/quantized.h"
+#include "workers/hct/hct.h"
+#include "workers/hct/names.h"
 #include "workers/jobs/inspect.h"
 
-static bool open_model(struct q_model *model, const char *path, struct q_error *err) {
+static bool is_one_hct_file(const struct q_model *model) {
+    return !model->is_directory && model->files->format == &q_format_hct;
+}
+
+/* For a look at one tensor, damage in the others does not matter. */
+static bool open_model(struct q_model *model, const char *path, bool for_one, struct q_error *err) {
     if (*path != '/') return q_fail(err, Q_INVALID, "\"%.500s\" must be an absolute path", path);
-    return q_model_list(model, path, false, err) && q_model_open(model, err) &&
-           q_model_fold(model, Q_FOLD_AS_DEFINED, err);
+    if (!q_model_list(model, path, false, err) || !q_model_open(model, err)) return false;
+    model->tolerant = for_one || is_one_hct_file(model);
+    return q_model_fold(model, Q_FOLD_AS_DEFINED, err);
+}
+
+static bool has_gone(const void *call) {
+    return ((const struct q_call *)call)->caller->gone;
+}
+
+static bool look_into(struct q_call *call, const struct q_tensor *tensor,
+                      const struct q_tensor *partner, struct q_writer *result,
+                      struct q_error *err) {
+    struct q_scratch scratch = {.kernels = &call->daemon->kernels};
+    /* Somebody is waiting for it. */
+    const struct q_team team = {&scratch, call->daemon->queue.pool, INT_MAX, has_gone, call};
+    const bool ok =
+        q_inspect_tensor(tensor, partner, &team, &call->daemon->queue.budget, result, err);
+    q_scratch_free(&scratch);
+    return ok;
 }
 
 static bool list_tensors(struct q_call *call, const struct q_model *model, struct q_writer *result,
@@ -14,12 +40,28 @@ static bool list_tensors(struct q_call *call, const struct q_model *model, struc
          file++)
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
              t++) {
-            if (!q_tensor_in_model(t)) continue;
+            if (!q_tensor_in_model(t) || (t->view && t->view->fault)) continue;
             q_inspect_entry(t, q_call_begin_row(call));
             if (!q_call_end_row(call, err)) return false;
         }
     q_inspect_model(model, result);
+    if (is_one_hct_file(model)) {
+        q_put_object(result, "only_tensor");
+        if (!look_into(call, model->by_name[0], NULL, result, err)) return false;
+        q_put_end(result);
+    }
     return q_call_put_rows(call, result, err);
+}
+
+static bool inspect_named(struct q_call *call, struct q_model *model, const char *name,
+                          struct q_model *against, struct q_writer *result, struct q_error *err) {
+    if (against &&
+        !(q_hct_adopt_names(against, model, err) && q_hct_adopt_names(model, against, err)))
+        return false;
+    const struct q_tensor *tensor = q_inspect_find(model, name, err);
+    const struct q_tensor *partner =
+        tensor && against ? q_inspect_partner(model, tensor, against, err) : NULL;
+    return tensor && (partner || !against) && look_into(call, tensor, partner, result, err);
 }
 
 bool q_method_inspect(struct q_call *call, struct q_writer *result, struct q_error *err) {
@@ -29,10 +71,9 @@ bool q_method_inspect(struct q_call *call, struct q_writer *result, struct q_err
         return q_fail(err, Q_INVALID, "name the tensor to compare, or use verify for all of them");
     struct q_model model = {0}, other = {0};
     const bool ok =
-        open_model(&model, q_json_text(call->params, "model", ""), err) &&
-        (!against || open_model(&other, against, err)) &&
-        (tensor ? q_inspect_tensor(&model, tensor, against ? &other : NULL, &call->daemon->kernels,
-                                   &call->caller->gone, result, err)
+        open_model(&model, q_json_text(call->params, "model", ""), tensor, err) &&
+        (!against || open_model(&other, against, true, err)) &&
+        (tensor ? inspect_named(call, &model, tensor, against ? &other : NULL, result, err)
                 : list_tensors(call, &model, result, err));
     q_model_close(&model);
     q_model_close(&other);

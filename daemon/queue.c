@@ -14,6 +14,7 @@ void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q
                   struct q_pool *pool, struct q_gpus *gpus, const char *journals) {
     *queue = (struct q_queue){
         .config = config, .store = store, .pool = pool, .gpus = gpus, .journals = journals};
+    q_budget_init(&queue->budget, (uint64_t)config->memory_mib << 20);
     pthread_mutex_init(&queue->changes, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     q_condition_init(&queue->moved);

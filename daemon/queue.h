@@ -26,6 +26,7 @@ struct q_queue {
     struct q_store *store;
     struct q_pool *pool;
     struct q_gpus *gpus;
+    struct q_budget budget;
     const char *journals;
     pthread_mutex_t changes; /* held across disk writes, so never taken by the loop thread */
     pthread_mutex_t lock;    /* held for moments */

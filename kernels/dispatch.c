@@ -17,6 +17,7 @@ struct q_kernels q_kernels_for(unsigned cpu) {
     struct q_kernels kernels = {.name = "portable"};
     q_install_compare_c(&kernels);
     q_install_convert_c(&kernels);
+    q_install_dct_c(&kernels);
     q_install_fields_c(&kernels);
     q_install_groups_c(&kernels);
     q_install_matmul_c(&kernels);
@@ -26,6 +27,7 @@ struct q_kernels q_kernels_for(unsigned cpu) {
         kernels.name = "avx2";
         q_install_compare_avx2(&kernels);
         q_install_convert_avx2(&kernels);
+        q_install_dct_avx2(&kernels);
         q_install_fields_avx2(&kernels);
         q_install_groups_avx2(&kernels);
         q_install_matmul_avx2(&kernels);

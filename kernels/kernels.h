@@ -2,6 +2,7 @@
  * every other version gives the same bits. Pointers need no alignment. */
 #pragma once
 
+#include "kernels/dct.h"
 #include "kernels/quantized.h"
 
 enum { Q_CPU_AVX2 = 1 }; /* with FMA and F16C */
@@ -82,6 +83,9 @@ struct q_kernels {
 
     void (*tq_encode)(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
     void (*tq_decode)(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
+
+    /* In place. `back` asks for the inverse. */
+    void (*dct)(const struct q_dct_plan *plan, const struct q_lines *lines, bool back, void *room);
 
     /* out[m][n] is row m of x times row n of the weights. */
     void (*matmul_f32)(const float *weights, size_t rows, size_t columns, const float *x,

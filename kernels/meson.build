@@ -1,8 +1,10 @@
 portable_sources = files(
+  'dct_plan.c',
   'dispatch.c',
   'tq_tables.c',
   'c/compare.c',
   'c/convert.c',
+  'c/dct.c',
   'c/fields.c',
   'c/groups.c',
   'c/matmul.c',
@@ -11,6 +13,7 @@ portable_sources = files(
 avx2_sources = files(
   'avx2/compare.c',
   'avx2/convert.c',
+  'avx2/dct.c',
   'avx2/fields.c',
   'avx2/groups.c',
   'avx2/matmul.c',

@@ -14,11 +14,20 @@ void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size,
     return q_aligned_room(&scratch->rooms[room], size, err);
 }
 
+bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err) {
+    if (!scratch->stream_decoder) scratch->stream_decoder = ZSTD_createDCtx();
+    if (!scratch->stream_decoder) return q_fail(err, Q_NO_MEMORY, "out of memory for zstd");
+    ZSTD_DCtx_reset(scratch->stream_decoder, ZSTD_reset_session_only);
+    return true;
+}
+
 void q_scratch_free(struct q_scratch *scratch) {
     for (enum q_room room = 0; room < Q_ROOMS; room++)
         q_buffer_free(&scratch->rooms[room]);
     ZSTD_freeCCtx(scratch->entropy_coder);
     ZSTD_freeCCtx(scratch->match_coder);
+    ZSTD_freeCCtx(scratch->stream_coder);
     ZSTD_freeDCtx(scratch->decoder);
+    ZSTD_freeDCtx(scratch->stream_decoder);
     *scratch = (struct q_scratch){.kernels = scratch->kernels};
 }

@@ -14,6 +14,10 @@ enum q_room {
     Q_ROOM_SCALES,
     Q_ROOM_PART,
     Q_ROOM_ROWS,
+    /* HCT, which may be read by a view and be held in a format */
+    Q_ROOM_HCT_INPUT,
+    Q_ROOM_HCT_BLOCK,
+    Q_ROOM_HCT_PIECE,
     /* formats */
     Q_ROOM_STORED,
     Q_ROOM_DECODED,
@@ -24,16 +28,22 @@ enum q_room {
     Q_ROOMS
 };
 
+/* What a result should mention, although the work went on. Journals hold these numbers. */
+enum q_caveat { Q_NO_CAVEAT, Q_CAVEAT_CHECKSUM, Q_CAVEAT_UNFIT, Q_CAVEAT_OUT_OF_REACH };
+
 /* Zeroed, with `kernels` set, it is ready to use. */
 struct q_scratch {
     const struct q_kernels *kernels;
     struct q_buffer rooms[Q_ROOMS];
-    struct ZSTD_CCtx_s *entropy_coder, *match_coder;
-    struct ZSTD_DCtx_s *decoder;
+    struct ZSTD_CCtx_s *entropy_coder, *match_coder, *stream_coder;
+    struct ZSTD_DCtx_s *decoder, *stream_decoder;
+    enum q_caveat caveat; /* a read may set it, and its caller clears it */
 };
 
 /* At least `size` bytes and Q_KERNEL_SLACK more, aligned for any type. */
 void *q_aligned_room(struct q_buffer *buffer, size_t size, struct q_error *err);
 void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size, struct q_error *err);
+/* Readies `stream_decoder` for a new frame. */
+bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err);
 /* Leaves it ready to use again. */
 void q_scratch_free(struct q_scratch *scratch);

@@ -5,6 +5,7 @@
 
 void q_install_compare_c(struct q_kernels *kernels);
 void q_install_convert_c(struct q_kernels *kernels);
+void q_install_dct_c(struct q_kernels *kernels);
 void q_install_fields_c(struct q_kernels *kernels);
 void q_install_groups_c(struct q_kernels *kernels);
 void q_install_matmul_c(struct q_kernels *kernels);
@@ -23,3 +24,4 @@ void q_join_f32_c(const uint8_t *words, const uint8_t *byte1, const uint8_t *byt
                   uint8_t *values);
 void q_tq_encode_c(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
 void q_tq_decode_c(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
+void q_fft_scramble_c(const struct q_dct_plan *plan, struct q_complex *points);

@@ -7,6 +7,8 @@
 
 enum { Q_CHUNK_ELEMENTS = 1 << 18, Q_MAX_STREAMS = 3 };
 
+enum q_aim { Q_NO_AIM, Q_AIM_RETENTION, Q_AIM_COSINE, Q_AIMS };
+
 /* A codec and the choices made for one tensor. With no codec, the bytes are stored as they are. */
 struct q_coding {
     const struct q_codec *codec;
@@ -17,6 +19,8 @@ struct q_coding {
     uint32_t bits;
     uint32_t block; /* elements that are coded together */
     bool plain;
+    enum q_aim aim;
+    double target;
 };
 
 struct q_values {
@@ -39,8 +43,9 @@ struct q_codec {
     const char *name;
     unsigned id;           /* written to .qz files, so it never changes; 0 if it is never there */
     const char *container; /* where `compress` puts it; NULL if users cannot ask for it */
-    unsigned streams;
-    bool exact;
+    unsigned streams;      /* 0 for a codec that works on whole tensors, and has only `configure` */
+    bool exact;            /* it keeps a source's very bytes */
+    bool aims;             /* it takes a target */
     /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
      * `smallest`. */
     double smallest, largest, largest_f16;

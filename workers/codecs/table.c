@@ -1,10 +1,12 @@
 #include <strings.h>
 
 #include "common/numbers.h"
-#include "workers/codecs/codec.h"
+#include "workers/codecs/hct.h"
 
-static const struct q_codec *const codecs[] = {&q_codec_lossless, &q_codec_cast, &q_codec_mlx,
-                                               &q_codec_kgroup,   &q_codec_tq3,  &q_codec_tq4};
+static const struct q_codec *const codecs[] = {
+    &q_codec_lossless, &q_codec_cast,     &q_codec_mlx,          &q_codec_kgroup,
+    &q_codec_tq3,      &q_codec_tq4,      &q_codec_hct_spectral, &q_codec_hct_lossless,
+    &q_codec_hct_lz4,  &q_codec_hct_int4, &q_codec_hct_int8};
 
 const struct q_codec *q_codec_named(const char *name, struct q_error *err) {
     for (size_t i = 0; i < Q_COUNT(codecs); i++)

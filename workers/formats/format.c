@@ -4,8 +4,10 @@
 #include <strings.h>
 
 #include "common/numbers.h"
+#include "workers/hct/hct.h"
 
-static const struct q_format *const formats[] = {&q_format_qz, &q_format_safetensors};
+static const struct q_format *const formats[] = {&q_format_qz, &q_format_safetensors,
+                                                 &q_format_hct};
 
 bool q_read_in_place(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
                      struct q_scratch *scratch, struct q_error *err) {
@@ -23,8 +25,7 @@ static bool open_bytes(struct q_model *model, struct q_model_file *file, struct 
 const struct q_format q_format_bytes = {
     .name = "bytes", .open = open_bytes, .read = q_read_in_place};
 
-/* What people hand over by mistake, and what to do about it. */
-static const char *foreign_kind(const char head[Q_HEAD_SIZE + 1], uint64_t size) {
+const char *q_foreign_kind(const char *head, uint64_t size) {
     static const char zeros[Q_HEAD_SIZE];
     if (size == 0) return "an empty file; download or copy it again";
     if (memcmp(head, zeros, sizeof zeros) == 0)
@@ -57,12 +58,14 @@ const struct q_format *q_format_of(const struct q_model_file *file, struct q_err
                     file->io.path);
         return NULL;
     }
-    const char *kind = foreign_kind(head, size);
+    const char *kind = q_foreign_kind(head, size);
     /* Where the name claims a format, its reader can say best what is wrong. */
-    for (size_t i = 0; !kind && i < Q_COUNT(formats); i++)
-        if (q_has_suffix(file->name, formats[i]->suffix)) return formats[i];
+    for (size_t i = 0; i < Q_COUNT(formats); i++)
+        if ((!kind || formats[i]->explains_all) && q_has_suffix(file->name, formats[i]->suffix))
+            return formats[i];
     q_error_set(err, Q_NOT_A_MODEL, "%s: this is not model weights but %s", file->io.path,
-                kind ? kind : "something unknown; name a safetensors or .qz file, or a directory");
+                kind ? kind
+                     : "something unknown; name a safetensors, .qz or .hct file, or a directory");
     return NULL;
 }
 

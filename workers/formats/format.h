@@ -10,6 +10,8 @@ enum { Q_HEAD_SIZE = 64 };
 struct q_format {
     const char *name, *suffix;
     bool has_checksums;
+    bool
+        explains_all; /* it is given any file with its suffix, as the name alone tells the tensor */
     bool (*recognises)(const uint8_t head[Q_HEAD_SIZE]);
     /* Adds the file's tensors. If it fails, the tensors that it leaves can still be tried. */
     bool (*open)(struct q_model *model, struct q_model_file *file, struct q_error *err);
@@ -20,6 +22,10 @@ extern const struct q_format q_format_bytes, q_format_safetensors, q_format_qz;
 
 /* By the file's content. If that is nothing known, says what the file is instead. */
 const struct q_format *q_format_of(const struct q_model_file *file, struct q_error *err);
+
+/* What a file is that people hand over by mistake, and what to do about it; or NULL. `head` is its
+ * start, as text. */
+const char *q_foreign_kind(const char *head, uint64_t size);
 
 /* For tensors stored as they are, with their offset as `place`. */
 q_read_function q_read_in_place;

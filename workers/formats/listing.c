@@ -141,6 +141,31 @@ static bool add_absentees(struct q_model *model, struct q_absentees *absent, str
     return true;
 }
 
+/* Beside other weights, .hct files are just files, unless they lie higher in the tree. */
+static void mark_hct(struct q_model *model) {
+    bool others = false, others_at_top = false, at_top = false;
+    for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
+         file++) {
+        others |= file->role == Q_ROLE_WEIGHTS;
+        others_at_top |= file->role == Q_ROLE_WEIGHTS && !strchr(file->name, '/');
+        at_top |= is_named_like(file, ".hct") && !strchr(file->name, '/');
+    }
+    for (size_t i = 0; i < model->file_count && (!others || (at_top && !others_at_top)); i++)
+        if (is_named_like(&model->files[i], ".hct") && !model->files[i].in_manifest)
+            model->files[i].role = Q_ROLE_WEIGHTS;
+}
+
+/* An index that was copied along with the config speaks of files that are not there. */
+static void disregard_indexes_beside_hct(struct q_model *model) {
+    for (struct q_model_file *index = model->files; index < model->files + model->file_count;
+         index++)
+        for (size_t i = 0; index->role == Q_ROLE_INDEX && i < model->file_count; i++)
+            if (model->files[i].role == Q_ROLE_WEIGHTS &&
+                q_has_suffix(model->files[i].plain_name, ".hct") &&
+                q_same_directory(index, &model->files[i]))
+                index->role = Q_ROLE_OTHER;
+}
+
 static bool assign_roles(struct q_model *model, struct q_error *err) {
     /* Beside plain weights, a .qz that no manifest speaks for is just another file. */
     bool qz_are_weights = true;
@@ -155,6 +180,8 @@ static bool assign_roles(struct q_model *model, struct q_error *err) {
         else if (file->packed || plain || (qz_are_weights && is_named_like(file, ".qz")))
             if (!mark_weights(model, file, err)) return false;
     }
+    mark_hct(model);
+    disregard_indexes_beside_hct(model);
     return true;
 }
 
@@ -172,9 +199,10 @@ static bool require_weights(const struct q_model *model, struct q_error *err) {
                       "%s holds no safetensors files; %s looks like a pickle, which quantd never "
                       "loads because that can run code; download or convert to safetensors",
                       model->path, pickle);
-    return q_fail(err, Q_NOT_A_MODEL,
-                  "%s holds no .safetensors or .qz files; name the directory with the weights",
-                  model->path);
+    return q_fail(
+        err, Q_NOT_A_MODEL,
+        "%s holds no .safetensors, .qz or .hct files; name the directory with the weights",
+        model->path);
 }
 
 static bool list_directory(struct folder *root, struct q_error *err) {

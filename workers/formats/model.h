@@ -68,6 +68,10 @@ struct q_model_file {
     struct q_tensor *tensors;
     size_t tensor_count, tensor_capacity;
 
+    /* Files of one tensor each are written as one, under the plain name that they share. */
+    bool is_joined;                         /* to an earlier one */
+    const struct q_model_file *last_joined; /* to this one, or NULL */
+
     bool in_manifest, packed; /* packed: the manifest says that it is a .qz of ours */
     uint64_t manifest_checksum;
 
@@ -106,6 +110,14 @@ bool q_model_check_unchanged(const struct q_model *model, struct q_error *err);
 
 /* By their names, so the two may be of different models. */
 bool q_same_directory(const struct q_model_file *a, const struct q_model_file *b);
+
+static inline const struct q_model_file *q_last_joined(const struct q_model_file *file) {
+    return file->last_joined ? file->last_joined : file;
+}
+
+static inline bool q_same_output(const struct q_model_file *a, const struct q_model_file *b) {
+    return a->plain_name == b->plain_name;
+}
 
 static inline bool q_tensor_in_model(const struct q_tensor *tensor) {
     return tensor->name && !tensor->absorbed && tensor->file->role == Q_ROLE_WEIGHTS;

@@ -8,6 +8,7 @@
 #include "workers/formats/format.h"
 #include "workers/formats/model_config.h"
 #include "workers/formats/quantized.h"
+#include "workers/hct/hct.h"
 
 enum { LONGEST_ROW = 1 << 22, USUAL_FP8_BLOCK = 128 };
 
@@ -329,6 +330,7 @@ static bool fold_if_quantized(struct folding *folding, struct q_tensor *tensor,
 }
 
 bool q_model_fold(struct q_model *model, enum q_folding rounding, struct q_error *err) {
+    if (!q_hct_fold(model, err)) return false;
     struct folding folding = {.model = model, .rounding = rounding};
     /* Names are looked up meanwhile, so the new entries wait until all are made. */
     struct q_tensor *folded =

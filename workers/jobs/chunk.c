@@ -110,6 +110,7 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
     q_record_clear(record, streams);
     if (!chunk.count) return true;
 
+    scratch->caveat = Q_NO_CAVEAT;
     struct q_values a = {0}, b = {0};
     struct q_packed packed;
     if (item->reference && !load_reference(chunk, &a, held, scratch, err)) return false;
@@ -135,6 +136,7 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
 
     const struct q_tensor *subject = q_item_subject(item);
     q_record_streams(record, item, streams);
+    record->caveat = scratch->caveat;
     if (!q_tensor_in_model(subject)) return true;
     return q_measure_chunk(q_tensor_geometry(subject), chunk.first, a, b, &record->measure, scratch,
                            err) &&

@@ -7,8 +7,8 @@
 #include "workers/jobs/containers.h"
 #include "workers/jobs/recipe.h"
 
-static const struct q_container *const containers[] = {&q_container_qz, &q_container_mlx,
-                                                       &q_container_compressed_tensors};
+static const struct q_container *const containers[] = {
+    &q_container_qz, &q_container_mlx, &q_container_compressed_tensors, &q_container_hct};
 
 static const struct q_container *container_of(const struct q_plan *plan) {
     size_t i = 0;
@@ -59,7 +59,7 @@ static bool prepare(struct q_plan *plan, struct q_error *err) {
 static bool plan_compress(struct q_plan *plan, struct q_error *err) {
     const struct q_container *container = container_of(plan);
     return container->runtime ? q_plan_checkpoint(plan, container->runtime, err)
-                              : q_plan_qz(plan, err);
+                              : container->plan(plan, err);
 }
 
 const struct q_job_kind q_job_compress = {
@@ -70,6 +70,8 @@ const struct q_job_kind q_job_compress = {
                                         {"bits", Q_FIELD_INTEGER},
                                         {"group", Q_FIELD_INTEGER},
                                         {"plain", Q_FIELD_FLAG},
+                                        {"retention", Q_FIELD_REAL},
+                                        {"target_cosine", Q_FIELD_REAL},
                                         {"keep", Q_FIELD_TEXTS},
                                         {"rules", Q_FIELD_OBJECTS},
                                         {0}},

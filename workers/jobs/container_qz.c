@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/numbers.h"
+#include "workers/hct/hct.h"
 #include "workers/jobs/containers.h"
 #include "workers/jobs/recipe.h"
 #include "workers/jobs/rewrite.h"
@@ -28,9 +29,10 @@ static bool add_with_new_header(struct q_plan *plan, const struct q_model_file *
     struct q_plan draft = {0};
     struct q_buffer head = {0};
     bool ok = true;
-    for (const struct q_tensor *t = file->tensors; ok && t < file->tensors + file->tensor_count;
-         t++)
-        ok = !q_tensor_in_model(t) || q_plan_add(&draft, item_for(plan, t), err);
+    for (const struct q_model_file *part = file; part <= q_last_joined(file); part++)
+        for (size_t t = 0; ok && q_same_output(part, file) && t < part->tensor_count; t++)
+            ok = !q_tensor_in_model(&part->tensors[t]) ||
+                 q_plan_add(&draft, item_for(plan, &part->tensors[t]), err);
     ok = ok && q_lay_out_items(&draft, 0, file, &head, err);
     const struct q_tensor *header =
         ok ? q_tensor_of_bytes(file, head.data, head.length, &plan->arena, err) : NULL;
@@ -56,15 +58,38 @@ static bool add_packed(struct q_plan *plan, const struct q_model_file *file, str
     return true;
 }
 
-bool q_plan_qz(struct q_plan *plan, struct q_error *err) {
+/* HCT files are kept as bytes. They are decoded too, so that a damaged one is refused. */
+static bool add_hct_checks(struct q_plan *plan, struct q_error *err) {
+    struct q_model *source = &plan->reference;
+    const struct q_kernels kernels = q_kernels_for(0);
+    struct q_scratch scratch = {.kernels = &kernels};
+    bool ok = true;
+    for (const struct q_model_file *file = source->files;
+         ok && file < source->files + source->file_count; file++) {
+        if (!q_may_hold_hct(file)) continue;
+        struct q_tensor *views =
+            q_arena_alloc(&plan->arena, file->tensor_count, sizeof *views, err);
+        ok = views && q_hct_views_of(source, file, views, &scratch, err);
+        for (size_t t = 0; ok && t < file->tensor_count; t++) {
+            views[t].absorbed = true; /* so it has no result of its own */
+            ok = !views[t].view || q_plan_add(plan, (struct q_item){.reference = &views[t]}, err);
+        }
+    }
+    q_scratch_free(&scratch);
+    return ok;
+}
+
+static bool plan_qz(struct q_plan *plan, struct q_error *err) {
     const struct q_model *source = &plan->reference;
+    if (!source->folded && !add_hct_checks(plan, err)) return false;
     plan->to_directory = plan->with_manifest = source->is_directory;
     for (const struct q_model_file *file = source->files; file < source->files + source->file_count;
          file++) {
         const bool weights = file->role == Q_ROLE_WEIGHTS || file->role == Q_ROLE_SPARE_WEIGHTS;
-        if (!(weights ? add_packed : q_plan_carry)(plan, file, err)) return false;
+        if (!file->is_joined && !(weights ? add_packed : q_plan_carry)(plan, file, err))
+            return false;
     }
     return true;
 }
 
-const struct q_container q_container_qz = {"qz", ".qz", Q_FOLD_ROUNDED};
+const struct q_container q_container_qz = {"qz", ".qz", Q_FOLD_ROUNDED, .plan = plan_qz};

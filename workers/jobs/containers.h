@@ -30,12 +30,14 @@ struct q_container {
     const char *name;
     const char *suffix;
     enum q_folding folding;
+    /* One of the two. */
     const struct q_runtime *runtime;
+    bool (*plan)(struct q_plan *plan, struct q_error *err);
 };
 
-extern const struct q_container q_container_qz, q_container_mlx, q_container_compressed_tensors;
+extern const struct q_container q_container_qz, q_container_mlx, q_container_compressed_tensors,
+    q_container_hct;
 
-bool q_plan_qz(struct q_plan *plan, struct q_error *err);
 bool q_plan_checkpoint(struct q_plan *plan, const struct q_runtime *runtime, struct q_error *err);
 
 /* The name without ".weight", in `room`. */

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "workers/codecs/hct.h"
+
 /* Relative MSE. Two-bit codecs leave about 0.2, and even one bit leaves only 0.36. */
 static const double MORE_THAN_TWO_BITS_LOSE = 0.25, MORE_THAN_ANY_CODEC_LOSES = 0.5;
 
@@ -65,14 +67,23 @@ static bool breaks_gate(struct q_result *result, const struct q_request *request
     return false;
 }
 
-static bool is_beyond_noise(struct q_result *result, const struct q_sums *sums) {
+/* Dropping coefficients can lose more than any quantizer: at the least retention, the cosine of
+ * Gaussian weights is 0.53. */
+static bool is_thinned_spectrum(const struct q_item *item, const struct q_metrics *metrics) {
+    const struct q_coding *coding = item->candidate ? &item->candidate->coding : &item->coding;
+    return coding->codec == &q_codec_hct_spectral && metrics->cosine > 0.45;
+}
+
+static bool is_beyond_noise(struct q_result *result, const struct q_item *item,
+                            const struct q_sums *sums) {
     const struct q_metrics *metrics = &result->metrics;
     if (sums->b_min == 0 && sums->b_max == 0)
         conclude(result, Q_FAIL, "zeros", "the candidate is all zeros, and the reference is not");
     else if (metrics->relative_mse > MORE_THAN_TWO_BITS_LOSE / 2 && fabs(metrics->cosine) > 0.98)
         conclude(result, Q_FAIL, "scaled", "the candidate is %.6g times the reference",
                  metrics->gain);
-    else if (metrics->relative_mse > MORE_THAN_ANY_CODEC_LOSES)
+    else if (metrics->relative_mse > MORE_THAN_ANY_CODEC_LOSES &&
+             !is_thinned_spectrum(item, metrics))
         conclude(result, Q_FAIL, "unrelated",
                  "cosine %.4f and relative MSE %.3g: no quantization loses this much",
                  metrics->cosine, metrics->relative_mse);
@@ -86,8 +97,12 @@ static bool holds_integers(const struct q_tensor *tensor) {
 static void conclude_difference(struct q_result *result, const struct q_item *item,
                                 const struct q_sums *sums, const struct q_request *request) {
     const struct q_metrics *metrics = &result->metrics;
-    if (is_beyond_noise(result, sums) || breaks_gate(result, request)) return;
-    if (holds_integers(item->reference))
+    if (is_beyond_noise(result, item, sums) || breaks_gate(result, request)) return;
+    if (q_item_is_hct(item) && !q_coding_is_lossy(&item->coding))
+        conclude(result, Q_WARN, "noise",
+                 "HCT holds f32 at most, which changed values by up to %.9g",
+                 metrics->max_abs_error);
+    else if (holds_integers(item->reference))
         conclude(result, Q_WARN, "noise",
                  "integers differ by up to %.9g, which rounding should not cause",
                  metrics->max_abs_error);
@@ -110,7 +125,11 @@ static void add_circumstances(struct q_result *result, const struct q_item *item
                  request->destination
                      ? " in a tied model; add --keep lm_head.weight, or mend tie_word_embeddings"
                      : " in the candidate");
-    const size_t used = strlen(result->detail);
+    if (item->warning && result->verdict == Q_PASS) result->verdict = Q_WARN;
+    size_t used = strlen(result->detail);
+    if (item->warning)
+        snprintf(result->detail + used, sizeof result->detail - used, "; %s", item->warning);
+    used = strlen(result->detail);
     if (item->tied_head)
         snprintf(result->detail + used, sizeof result->detail - used,
                  "; compared with the embedding");

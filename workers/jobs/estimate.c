@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "common/numbers.h"
-#include "workers/jobs/chunk.h"
 #include "workers/jobs/job.h"
+#include "workers/jobs/residency.h"
 
 enum { SAMPLES = 64, DAEMON_BYTES = 12 << 20 };
 
@@ -12,16 +12,19 @@ struct sizes {
     uint64_t stored;         /* of the tensors, where that is known */
     uint64_t planned;        /* output whose size is known */
     uint64_t packed_tensors; /* of the next, without headers */
-    uint64_t packed;         /* input that is coded losslessly */
+    uint64_t packed;         /* input whose coded size depends on its values */
     uint64_t at_most;        /* what that takes if nothing shrinks */
+    uint64_t whole;          /* the most memory that one item reserves */
     uint64_t in_chunk;       /* the largest chunk */
 };
 
 static bool needs_sampling(const struct q_plan *plan, const struct q_item *item) {
-    return q_item_is_packed(plan, item) && !q_coding_is_lossy(&item->coding);
+    return q_item_is_hct(item) ||
+           (q_item_is_packed(plan, item) && !q_coding_is_lossy(&item->coding));
 }
 
 static uint64_t coded_bytes(const struct q_item *item) {
+    if (q_item_is_hct(item)) return q_hct_size_bound(item->reference, &item->coding);
     return item->output == Q_NO_OUTPUT ? 0
                                        : q_coding_size(&item->coding, item->reference->elements);
 }
@@ -61,6 +64,7 @@ static struct sizes add_up(const struct q_plan *plan) {
         }
         sizes.in_chunk =
             q_max(sizes.in_chunk, q_min(bytes, q_dtype_bytes(tensor->coding.dtype, item->step)));
+        sizes.whole = q_max(sizes.whole, q_item_whole_memory(item));
         const uint64_t coded = coded_bytes(item);
         if (needs_sampling(plan, item)) {
             if (q_tensor_in_model(tensor)) sizes.packed_tensors += bytes;
@@ -77,6 +81,28 @@ static struct sizes add_up(const struct q_plan *plan) {
     return sizes;
 }
 
+/* Codes the tensor's first rows as if they were all of it. */
+static bool sample_hct(const struct q_item *item, double *ratio, struct q_scratch *scratch,
+                       struct q_error *err) {
+    const struct q_tensor *tensor = item->reference;
+    if (q_hct_needs_loading(q_hct_behind(tensor))) {
+        *ratio = (double)coded_bytes(item) / (double)q_tensor_bytes(tensor);
+        return true;
+    }
+    struct q_tensor sample = *tensor;
+    const uint64_t columns = q_min(q_tensor_columns(tensor), item->step),
+                   shape[] = {item->step / columns, columns};
+    if (tensor->elements > item->step) {
+        sample.shape = shape;
+        sample.rank = 2;
+        sample.elements = shape[0] * shape[1];
+    }
+    struct q_hct_job job = {&sample, &item->coding, NULL, &(struct q_team){scratch}};
+    const bool ok = q_hct_write(&job, err);
+    *ratio = (double)job.size / (double)q_tensor_bytes(&sample);
+    return ok;
+}
+
 /* The mean ratio of the chunks that lie at even steps through the packed bytes. */
 static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_scratch *scratch,
                          double *ratio, struct q_error *err) {
@@ -91,6 +117,12 @@ static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_sc
         for (; !needs_sampling(plan, item) || passed + q_tensor_bytes(item->reference) <= wanted;
              item++)
             if (needs_sampling(plan, item)) passed += q_tensor_bytes(item->reference);
+        if (q_item_is_hct(item) || q_item_whole_memory(item)) {
+            double share = 1;
+            ok = !q_item_is_hct(item) || sample_hct(item, &share, scratch, err);
+            *ratio += share / SAMPLES;
+            continue;
+        }
         const enum q_dtype dtype = item->reference->coding.dtype;
         const struct q_chunk chunk = q_plan_chunk(
             plan, item->first_chunk + (wanted - passed) / q_dtype_bytes(dtype, item->step));
@@ -135,7 +167,7 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
         q_put_count(writer, "disk_bytes", sizes.planned + sizes.at_most);
         q_put_count(writer, "disk_free_bytes", q_path_free_bytes(directory));
     }
-    q_put_count(writer, "memory_bytes", memory_for(job, plan, sizes.in_chunk));
+    q_put_count(writer, "memory_bytes", memory_for(job, plan, sizes.in_chunk) + sizes.whole);
     q_plan_describe(plan, writer);
     return true;
 }
@@ -143,7 +175,7 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
 bool q_job_estimate(const struct q_job *job, struct q_writer *writer, struct q_error *err) {
     struct q_plan plan;
     const bool ok = q_plan_begin(&plan, &job->request, err) && q_plan_complete(&plan, err) &&
-                    price(job, &plan, writer, err);
+                    q_residency_vet(&plan, job->budget, err) && price(job, &plan, writer, err);
     q_plan_close(&plan);
     return ok;
 }

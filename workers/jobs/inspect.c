@@ -1,13 +1,11 @@
 #include "workers/jobs/inspect.h"
 
-#include <math.h>
 #include <string.h>
 
-#include "common/numbers.h"
+#include "workers/hct/hct.h"
+#include "workers/hct/names.h"
 #include "workers/jobs/pairing.h"
-#include "workers/jobs/tally.h"
-
-enum { FIRST_VALUES = 8 };
+#include "workers/jobs/request.h"
 
 void q_inspect_model(const struct q_model *model, struct q_writer *writer) {
     uint64_t elements = 0, source_bytes = 0, stored_bytes = 0;
@@ -49,12 +47,16 @@ void q_inspect_entry(const struct q_tensor *tensor, struct q_writer *writer) {
                8 * (double)tensor->stored_bytes / (double)tensor->elements);
 }
 
-/* A name, or a pattern, or FILE:NAME, that means one tensor. */
-static const struct q_tensor *find_one(const struct q_model *model, const char *name,
-                                       struct q_error *err) {
+const struct q_tensor *q_inspect_find(const struct q_model *model, const char *name,
+                                      struct q_error *err) {
     size_t count;
     const size_t first = q_model_find(model, name, &count);
     if (count == 1) return model->by_name[first];
+    /* Without a side file, an HCT tensor's true name shows only in its stem. */
+    for (size_t i = 0; !count && i < model->tensor_count; i++)
+        if (q_hct_behind(model->by_name[i]) &&
+            q_hct_compare_stems(model->by_name[i]->name, name) == 0)
+            return model->by_name[i];
     const struct q_tensor *found = NULL;
     struct q_nearest nearest = {.typed = name};
     count = 0;
@@ -78,75 +80,9 @@ static const struct q_tensor *find_one(const struct q_model *model, const char *
     return NULL;
 }
 
-struct depth {
-    struct q_scratch scratch;
-    const atomic_bool *abandoned;
-    struct q_item_total total;
-};
-
-static bool add_up(struct depth *depth, struct q_item item, struct q_error *err) {
-    struct q_plan plan = {0};
-    struct q_record record;
-    struct q_stream streams[Q_MAX_STREAMS];
-    bool ok = q_plan_add(&plan, item, err);
-    q_item_total_begin(&depth->total);
-    for (uint64_t number = 0; ok && number < plan.chunk_count; number++) {
-        const struct q_chunk chunk = q_plan_chunk(&plan, number);
-        ok = *depth->abandoned
-                 ? q_fail(err, Q_STOPPED, "stopped")
-                 : q_chunk_process(chunk, &record, streams, NULL, &depth->scratch, err);
-        if (ok) q_item_total_add(&depth->total, chunk, &record);
-    }
-    q_plan_close(&plan);
-    return ok;
-}
-
-static bool put_values(struct depth *depth, const struct q_tensor *tensor, struct q_writer *writer,
-                       struct q_error *err) {
-    const enum q_dtype dtype = tensor->coding.dtype;
-    const size_t count = q_min(FIRST_VALUES, tensor->elements);
-    uint64_t first_values[FIRST_VALUES];
-    if (!add_up(depth, (struct q_item){.reference = tensor}, err) ||
-        !q_tensor_read(tensor, 0, count, first_values, &depth->scratch, err))
-        return false;
-    const struct q_findings *found = &depth->total.measure.findings;
-    q_inspect_entry(tensor, writer);
-    q_put_real(writer, "min", found->sums.a_min);
-    q_put_real(writer, "max", found->sums.a_max);
-    q_put_real(writer, "rms", sqrt(found->sums.aa / (double)found->compared));
-    q_put_count(writer, "zeros", found->sums.b_zeros);
-    q_put_count(writer, "non_finite", found->non_finite);
-    q_put_array(writer, "first_values");
-    for (size_t i = 0; i < count; i++)
-        q_put_real(writer, NULL,
-                   (double)q_dtype_value(dtype == Q_C64 ? Q_F32 : dtype, first_values, i));
-    q_put_end(writer);
-    return true;
-}
-
-static bool put_comparison(struct depth *depth, const struct q_tensor *reference,
-                           const struct q_tensor *candidate, struct q_writer *writer,
-                           struct q_error *err) {
-    q_put_object(writer, "against");
-    if (!put_values(depth, candidate, writer, err)) return false;
-    q_put_end(writer);
-    const struct q_item item = q_comparison(reference, candidate);
-    if (!add_up(depth, item, err)) return false;
-    struct q_result result;
-    q_result_of(&result, &item, &depth->total, &(struct q_request){.gates = {NAN, NAN, NAN, NAN}});
-    q_put_object(writer, "comparison");
-    q_put_text(writer, "verdict", q_verdict_names[result.verdict]);
-    q_put_text(writer, "diagnosis", result.diagnosis);
-    q_put_text(writer, "detail", result.detail);
-#define PUT_METRIC(name) q_put_real(writer, #name, result.metrics.name);
-    Q_METRICS(PUT_METRIC)
-    q_put_end(writer);
-    return true;
-}
-
-static const struct q_tensor *find_partner(const struct q_model *model,
-                                           const struct q_tensor *tensor,
-                                           const struct q_model *against, struct q_error *err) {
+const struct q_tensor *q_inspect_partner(const struct q_model *model, const struct q_tensor *tensor,
+                                         const struct q_model *against, struct q_error *err) {
+    if (against->tensor_count == 1 && !against->is_directory) return against->by_name[0];
     struct q_arena arena = {0};
     struct q_pairing pairing;
     const bool paired = q_pair_models(model, against, &pairing, &arena, err);
@@ -156,18 +92,4 @@ static const struct q_tensor *find_partner(const struct q_model *model,
                     against->path, tensor->name);
     q_arena_free(&arena);
     return partner;
-}
-
-bool q_inspect_tensor(const struct q_model *model, const char *name, const struct q_model *against,
-                      const struct q_kernels *kernels, const atomic_bool *abandoned,
-                      struct q_writer *writer, struct q_error *err) {
-    const struct q_tensor *tensor = find_one(model, name, err);
-    const struct q_tensor *partner =
-        tensor && against ? find_partner(model, tensor, against, err) : NULL;
-    if (!tensor || (against && !partner)) return false;
-    struct depth depth = {.scratch.kernels = kernels, .abandoned = abandoned};
-    const bool ok = put_values(&depth, tensor, writer, err) &&
-                    (!partner || put_comparison(&depth, tensor, partner, writer, err));
-    q_scratch_free(&depth.scratch);
-    return ok;
 }

@@ -8,7 +8,7 @@
 #include "workers/jobs/journal.h"
 #include "workers/jobs/look.h"
 #include "workers/jobs/offload.h"
-#include "workers/jobs/outputs.h"
+#include "workers/jobs/residency.h"
 #include "workers/jobs/tally.h"
 
 enum {
@@ -30,6 +30,9 @@ struct run {
     struct q_outputs outputs;
     struct q_journal journal;
     struct q_tally tally;
+    struct q_scratch scratch;
+    struct q_team team;
+    struct q_residency residency;
     struct ticket *tickets; /* a ring of WINDOW */
     uint64_t next;          /* the first chunk not yet tallied */
     uint64_t resumed_bytes;
@@ -42,6 +45,11 @@ static bool work(void *context, uint64_t number, struct q_buffer *held, struct q
     struct run *run = context;
     struct ticket *ticket = &run->tickets[number % WINDOW];
     ticket->chunk = q_plan_chunk(&run->plan, number);
+    const struct q_item *item = ticket->chunk.item;
+    if (q_item_is_hct(item))
+        return q_hct_chunk_process(ticket->chunk, &run->residency.written,
+                                   &run->outputs.files[item->output].file, &ticket->record, scratch,
+                                   err);
     return q_chunk_process(ticket->chunk, &ticket->record, ticket->streams, held, scratch, err);
 }
 
@@ -126,7 +134,8 @@ static bool resume_or_start(struct run *run, struct q_error *err) {
     if (!q_journal_open(&run->journal, job->journal_path, q_plan_hash(&run->plan), err))
         return false;
     /* The journal may be for the plan that an earlier run made after looking. */
-    if (run->journal.outdated && !run->looked && job->request.codec && !job->request.codec->exact)
+    if (run->journal.outdated && !run->looked && job->request.codec && !job->request.codec->exact &&
+        job->request.codec->streams)
         return q_fail(err, Q_UNFIT, "the plan differs");
     const bool published = run->journal.sealed && !q_path_exists(run->staging.path) &&
                            q_path_exists(run->staging.destination);
@@ -148,9 +157,12 @@ static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
     const struct q_job *job = run->job;
     double due = q_seconds_now() + job->checkpoint_seconds;
     while (run->next < run->plan.chunk_count && job->stop == Q_KEEP_GOING) {
+        if (!q_residency_reach(&run->residency, &run->plan, run->next, err))
+            return err->code == Q_STOPPED;
         uint64_t committed;
-        if (!q_pass_advance(pass, run->next + WINDOW, run->next + WINDOW / 4,
-                            q_seconds_now() + TICK_SECONDS, &committed, err))
+        if (!q_pass_advance(pass, q_min(run->next + WINDOW, run->residency.allowed),
+                            run->next + WINDOW / 4, q_seconds_now() + TICK_SECONDS, &committed,
+                            err))
             return false;
         while (run->next < committed) {
             const struct q_record *record = &run->tickets[run->next % WINDOW].record;
@@ -181,8 +193,10 @@ static bool run_pass(struct run *run, struct q_error *err) {
     run->tickets = q_arena_alloc(&run->arena, q_min(WINDOW, plan.end), sizeof *run->tickets, err);
     struct q_pass *pass = run->tickets ? q_pass_begin(job->pool, &plan, err) : NULL;
     if (!pass) return false;
+    run->residency = (struct q_residency){job->budget, &run->team, &run->outputs};
     const bool ok = drive(run, pass, err);
     q_pass_end(pass);
+    q_residency_release(&run->residency);
     if (!ok || run->next == plan.end) return ok && q_tally_flush(&run->tally, err);
     return (job->stop == Q_STOP_AND_DROP || checkpoint(run, err)) &&
            q_fail(err, Q_STOPPED, "stopped");
@@ -250,15 +264,16 @@ static bool attempt_after_looking(struct run *run, struct q_error *err) {
     if (!run->journal.outdated && !q_journal_reset(&run->journal, err)) return false;
     end_attempt(run);
     run->looked = true;
-    return job->host.forget(job->host.context, err) && q_look_and_replan(&run->plan, job, err) &&
-           attempt(run, err);
+    return job->host.forget(job->host.context, err) &&
+           q_look_and_replan(&run->plan, &run->team, job->budget, err) && attempt(run, err);
 }
 
 static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_error *err) {
     struct q_job *job = run->job;
     const char *destination = job->request.destination;
     const double start = q_seconds_now();
-    if (!q_plan_begin(&run->plan, &job->request, err) || !q_plan_complete(&run->plan, err))
+    if (!q_plan_begin(&run->plan, &job->request, err) || !q_plan_complete(&run->plan, err) ||
+        !q_residency_vet(&run->plan, job->budget, err))
         return false;
     if (destination && !q_staging_name(&run->staging, &run->arena, destination, job->token, err))
         return false;
@@ -273,14 +288,20 @@ static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_
            summarise(run, publishing, q_seconds_now() - start, outcome, err);
 }
 
+static bool is_stopped(const void *job) {
+    return ((const struct q_job *)job)->stop != Q_KEEP_GOING;
+}
+
 bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err) {
-    struct run run = {.job = job};
+    struct run run = {.job = job, .scratch.kernels = q_pool_kernels(job->pool)};
+    run.team = (struct q_team){&run.scratch, job->pool, job->priority, is_stopped, job};
     *outcome = (struct q_outcome){0};
     const bool ok = run_to_verdict(&run, outcome, err);
     /* The user knows the output by its own name, not the temporary one. */
     if (!ok && run.staging.path) q_error_rename(err, run.staging.path, run.staging.destination);
     end_attempt(&run);
     q_plan_close(&run.plan);
+    q_scratch_free(&run.scratch);
     q_arena_free(&run.arena);
     return ok;
 }

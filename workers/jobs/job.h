@@ -6,7 +6,7 @@
 #include "common/json_write.h"
 #include "common/path.h"
 #include "workers/jobs/result.h"
-#include "workers/pool/pool.h"
+#include "workers/pool/budget.h"
 
 /* What a job needs from whoever runs it. */
 struct q_job_host {
@@ -34,6 +34,7 @@ struct q_job {
     double checkpoint_seconds;
     struct q_pool *pool;
     struct q_gpus *gpus;
+    struct q_budget *budget;
     struct q_job_host host;
 
     /* Shared with other threads while it runs. */

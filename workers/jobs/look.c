@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/threads.h"
+#include "workers/jobs/residency.h"
 
 bool q_coding_takes(const struct q_coding *coding, const struct q_sums *sums) {
     const struct q_codec *codec = coding->codec;
@@ -47,21 +48,24 @@ static bool look_at(void *context, uint64_t number, struct q_buffer *held,
     return true;
 }
 
-bool q_look_and_replan(struct q_plan *plan, const struct q_job *job, struct q_error *err) {
+bool q_look_and_replan(struct q_plan *plan, const struct q_team *team, struct q_budget *budget,
+                       struct q_error *err) {
     struct look look = {plan,
                         q_arena_alloc(&plan->arena, plan->item_count, sizeof *look.unfit, err)};
     const uint64_t end = plan->chunk_count;
     struct q_pass *pass =
-        look.unfit ? q_pass_begin(job->pool,
-                                  &(struct q_pass_plan){0, end, job->priority, &look, look_at}, err)
-                   : NULL;
+        look.unfit
+            ? q_pass_begin(team->pool,
+                           &(struct q_pass_plan){0, end, team->priority, &look, look_at}, err)
+            : NULL;
     if (!pass) return false;
+    struct q_residency residency = {budget, team};
     bool ok = true;
     for (uint64_t done = 0; ok && done < end;)
-        ok = job->stop == Q_KEEP_GOING
-                 ? q_pass_advance(pass, end, end, q_seconds_now() + 0.05, &done, err)
-                 : q_fail(err, Q_STOPPED, "stopped");
+        ok = q_team_goes_on(team, err) && q_residency_reach(&residency, plan, done, err) &&
+             q_pass_advance(pass, residency.allowed, end, q_seconds_now() + 0.05, &done, err);
     q_pass_end(pass);
+    q_residency_release(&residency);
     for (size_t i = 0; i < plan->item_count; i++)
         if (look.unfit[i]) ((struct q_tensor *)plan->items[i].reference)->unfit = true;
     return ok && q_plan_again(plan, err);

@@ -10,4 +10,5 @@ bool q_survey_values(const struct q_values *values, struct q_sums *sums, struct 
                      struct q_error *err);
 
 /* Marks the reference's tensors that are `unfit` for their items' codings, and plans again. */
-bool q_look_and_replan(struct q_plan *plan, const struct q_job *job, struct q_error *err);
+bool q_look_and_replan(struct q_plan *plan, const struct q_team *team, struct q_budget *budget,
+                       struct q_error *err);

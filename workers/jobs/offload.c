@@ -75,6 +75,7 @@ struct q_offload_note *q_offload_stage(struct q_chunk chunk, struct q_batch *bat
     struct q_offload_note *note = q_arena_alloc(notes, 1, sizeof *note, &ignored);
     struct q_gpu_values a, b = {0};
     struct q_packed packed;
+    scratch->caveat = Q_NO_CAVEAT;
     if (!note || !load(item->reference, chunk, batch, &a, &packed, scratch)) return NULL;
     if (item->candidate) {
         if (!load(item->candidate, chunk, batch, &b, &packed, scratch)) return NULL;
@@ -82,6 +83,7 @@ struct q_offload_note *q_offload_stage(struct q_chunk chunk, struct q_batch *bat
         b.wide = item->coding.codec->code_on_gpu(&item->coding, &a, note->streams, batch);
         if (!b.wide) return NULL;
     }
+    if (scratch->caveat) return NULL;
     for (enum q_span_kind kind = 0; kind < Q_SPANS; kind++) {
         const struct q_span span =
             q_span_of(q_tensor_geometry(item->reference), chunk.first, chunk.count, kind);

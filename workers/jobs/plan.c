@@ -6,6 +6,7 @@
 #include "common/checksum.h"
 #include "common/numbers.h"
 #include "workers/formats/listing.h"
+#include "workers/hct/hct.h"
 
 const char q_unfit_remark[] = "it holds NaN, infinity or values beyond the codec's range";
 
@@ -32,8 +33,9 @@ bool q_plan_note(struct q_plan *plan, struct q_error *err, const char *format, .
 }
 
 static bool looks_like_weights(const char *name) {
-    static const char *const suffixes[] = {".bin",  ".pt", ".pth",     ".ckpt", ".gguf",
-                                           ".onnx", ".h5", ".msgpack", ".qz",   ".safetensors"};
+    static const char *const suffixes[] = {".bin",  ".pt",          ".pth", ".ckpt",
+                                           ".gguf", ".onnx",        ".h5",  ".msgpack",
+                                           ".qz",   ".safetensors", ".hct"};
     for (size_t i = 0; i < Q_COUNT(suffixes); i++)
         if (q_has_suffix(name, suffixes[i])) return true;
     return false;
@@ -54,6 +56,18 @@ static bool note_oddities(struct q_plan *plan, const struct q_model *model, stru
             ok = q_plan_note(plan, err, "%s", file->flaw);
     }
     return ok;
+}
+
+static bool note_guessed_names(struct q_plan *plan, struct q_error *err) {
+    for (size_t i = 0; plan->request->destination && i < plan->reference.tensor_count; i++) {
+        const struct q_hct *hct = q_hct_behind(plan->reference.by_name[i]);
+        if (hct && hct->name_is_guessed)
+            return q_plan_note(
+                plan, err,
+                "HCT files hold no names, so these were guessed from the files' as abaddon does: "
+                "right for Llama, Mistral and Qwen2, and perhaps not for others");
+    }
+    return true;
 }
 
 bool q_plan_require_match(const struct q_plan *plan, const char *pattern, struct q_error *err) {
@@ -175,7 +189,7 @@ bool q_plan_again(struct q_plan *plan, struct q_error *err) {
     clear(plan);
     return note_oddities(plan, plan->request->reference ? &plan->reference : &plan->candidate,
                          err) &&
-           plan->request->kind->plan(plan, err);
+           note_guessed_names(plan, err) && plan->request->kind->plan(plan, err);
 }
 
 bool q_plan_complete(struct q_plan *plan, struct q_error *err) {

@@ -23,7 +23,8 @@ struct q_item {
     const struct q_tensor *reference, *candidate;
     const struct q_model_file *damaged; /* the file that is to blame, if any */
     const struct q_tensor *tied_head;   /* the side that is a head, if the other is an embedding */
-    const char *remark; /* why it is kept exactly, or not coded as was asked; a constant */
+    const char *remark;  /* why it is kept exactly, or not coded as was asked; a constant */
+    const char *warning; /* what its result warns of, however it measures */
     struct q_coding coding;
     int32_t output;
     uint32_t step;                   /* elements per chunk */
@@ -91,6 +92,10 @@ static inline const struct q_tensor *q_item_subject(const struct q_item *item) {
 
 static inline bool q_item_has_data(const struct q_item *item) {
     return item->foregone == Q_TO_BE_MEASURED || item->foregone == Q_KNOWN_EXTRA;
+}
+
+static inline bool q_item_is_hct(const struct q_item *item) {
+    return item->coding.codec && !item->coding.codec->streams;
 }
 
 static inline bool q_item_is_packed(const struct q_plan *plan, const struct q_item *item) {

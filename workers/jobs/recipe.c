@@ -4,13 +4,10 @@
 
 #include "common/numbers.h"
 
-static const struct q_field rule_fields[] = {{"match", Q_FIELD_TEXT, true},
-                                             {"keep", Q_FIELD_FLAG},
-                                             {"codec", Q_FIELD_TEXT},
-                                             {"bits", Q_FIELD_INTEGER},
-                                             {"group", Q_FIELD_INTEGER},
-                                             {"plain", Q_FIELD_FLAG},
-                                             {0}};
+static const struct q_field rule_fields[] = {
+    {"match", Q_FIELD_TEXT, true}, {"keep", Q_FIELD_FLAG},          {"codec", Q_FIELD_TEXT},
+    {"bits", Q_FIELD_INTEGER},     {"group", Q_FIELD_INTEGER},      {"plain", Q_FIELD_FLAG},
+    {"retention", Q_FIELD_REAL},   {"target_cosine", Q_FIELD_REAL}, {0}};
 
 /* A value that is given is never 0, which would ask for the default. */
 static bool read_setting(const struct q_json *settings, const char *key, uint32_t *value,
@@ -24,6 +21,22 @@ static bool read_setting(const struct q_json *settings, const char *key, uint32_
                             key, q_json_text(settings, key, ""));
 }
 
+static bool read_target(const struct q_json *settings, struct q_coding *coding,
+                        struct q_error *err) {
+    static const char *const keys[Q_AIMS] = {NULL, "retention", "target_cosine"};
+    const char *given = NULL;
+    for (enum q_aim aim = Q_NO_AIM + 1; aim < Q_AIMS; aim++) {
+        if (!q_json_get(settings, keys[aim])) continue;
+        if (given) return q_fail(err, Q_INVALID, "give %s or %s, not both", given, keys[aim]);
+        given = keys[aim];
+        coding->aim = aim;
+        coding->target = q_json_real(settings, given, 0);
+    }
+    return !given || coding->codec->aims ||
+           q_fail(err, Q_INVALID, "the %s codec takes no %s; that is for hct-spectral",
+                  coding->codec->name, given);
+}
+
 static bool coding_under(const struct q_request *request, const struct q_json *rule,
                          enum q_dtype float_dtype, struct q_coding *coding, struct q_error *err) {
     *coding = (struct q_coding){
@@ -34,10 +47,13 @@ static bool coding_under(const struct q_request *request, const struct q_json *r
         return q_fail(err, Q_INVALID,
                       "%s and %s cannot share one output; use `keep: true` to leave a tensor exact",
                       request->codec->name, coding->codec->name);
-    const struct q_json *const layers[] = {request->options, rule};
+    /* A rule with a codec of its own does not take on the options of the job's. */
+    const struct q_json *const layers[] = {
+        coding->codec == request->codec ? request->options : NULL, rule};
     for (size_t i = 0; i < Q_COUNT(layers); i++) {
         if (!read_setting(layers[i], "bits", &coding->bits, err) ||
-            !read_setting(layers[i], "group", &coding->block, err))
+            !read_setting(layers[i], "group", &coding->block, err) ||
+            !read_target(layers[i], coding, err))
             return false;
         if (q_json_get(layers[i], "plain")) coding->plain = q_json_flag(layers[i], "plain");
     }
@@ -96,17 +112,29 @@ static const char *reason_to_keep(const struct q_plan *plan, const struct q_tens
     return tensor->unfit ? q_unfit_remark : NULL;
 }
 
-struct q_item q_recipe_item(const struct q_plan *plan, const struct q_tensor *tensor,
-                            enum q_dtype float_dtype) {
+static const struct q_json *rule_for(const struct q_plan *plan, const struct q_tensor *tensor) {
     const struct q_json *rule = q_json_first(q_json_get(plan->request->options, "rules"));
     while (rule && !q_tensor_matches(tensor, q_json_text(rule, "match", "")))
         rule = rule->next;
+    return rule;
+}
+
+struct q_coding q_recipe_coding(const struct q_plan *plan, const struct q_tensor *tensor,
+                                enum q_dtype float_dtype) {
     enum q_float unused;
     const enum q_dtype own = q_coding_plain_dtype(&tensor->coding);
-    struct q_item item = {.reference = tensor};
+    struct q_coding coding;
     struct q_error checked_at_submit;
-    coding_under(plan->request, rule, q_dtype_as_float(own, &unused) ? own : float_dtype,
-                 &item.coding, &checked_at_submit);
+    coding_under(plan->request, rule_for(plan, tensor),
+                 q_dtype_as_float(own, &unused) ? own : float_dtype, &coding, &checked_at_submit);
+    return coding;
+}
+
+struct q_item q_recipe_item(const struct q_plan *plan, const struct q_tensor *tensor,
+                            enum q_dtype float_dtype) {
+    const struct q_json *rule = rule_for(plan, tensor);
+    struct q_item item = {.reference = tensor,
+                          .coding = q_recipe_coding(plan, tensor, float_dtype)};
     const char *why = reason_to_keep(plan, tensor, rule);
     if (why || !q_coding_is_lossy(&item.coding))
         q_item_keep(&item, why ? why : "the recipe keeps it");

@@ -11,6 +11,10 @@ bool q_recipe_check_patterns(const struct q_plan *plan, struct q_error *err);
 
 struct q_coding q_recipe_usual_coding(const struct q_request *request);
 
+/* What was asked for the tensor, whether or not it can be done. */
+struct q_coding q_recipe_coding(const struct q_plan *plan, const struct q_tensor *tensor,
+                                enum q_dtype float_dtype);
+
 /* The item for a tensor under a lossy codec. One that is kept has no lossy coding, and a remark
  * that says why. `float_dtype` is for a tensor that has none of its own. */
 struct q_item q_recipe_item(const struct q_plan *plan, const struct q_tensor *tensor,

@@ -54,6 +54,7 @@ struct q_result {
 struct q_item_total {
     struct q_tensor_measure measure;
     uint64_t stored_bytes;
+    enum q_caveat caveat;
     unsigned device;   /* as in a record, or Q_ON_SEVERAL */
     char damage[1024]; /* the first found, or empty */
 };

@@ -60,9 +60,11 @@ bool q_lay_out_items(struct q_plan *plan, size_t first_item, const struct q_mode
 
 bool q_plan_add_weights(struct q_plan *plan, const char *name, const struct q_model_file *first,
                         const struct q_model_file *last, struct q_error *err) {
+    if (*name && first->is_joined) return true;
+    if (*name) last = q_last_joined(first);
     struct q_selection selection = {0};
     for (const struct q_model_file *file = first; file <= last; file++)
-        q_selection_add(&selection, plan, file);
+        if (!*name || q_same_output(file, first)) q_selection_add(&selection, plan, file);
     if (first == last && !selection.changed) return q_plan_add_copy(plan, name, first, err);
     if (!selection.count && *name) return true;
 
@@ -70,7 +72,7 @@ bool q_plan_add_weights(struct q_plan *plan, const char *name, const struct q_mo
     if (!q_plan_add_output(plan, name, first, err)) return false;
     for (const struct q_model_file *file = first; file <= last; file++)
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-            if (q_is_selected(plan, t) &&
+            if ((!*name || q_same_output(file, first)) && q_is_selected(plan, t) &&
                 !q_plan_add(plan,
                             (struct q_item){.reference = t,
                                             .coding = q_plain_coding(t, q_written_dtype(plan, t))},
@@ -115,7 +117,10 @@ static bool promises_quantized(struct q_plan *plan, const struct q_model_file *f
 }
 
 bool q_plan_carry(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
-    if (file->role == Q_ROLE_MANIFEST) return true;
+    /* Beside folded HCT files, an index is left over from the model that they were made from. */
+    const bool stale_index = file->role == Q_ROLE_OTHER && plan->reference.folded &&
+                             q_has_suffix(file->name, ".safetensors.index.json");
+    if (file->role == Q_ROLE_MANIFEST || stale_index) return true;
     if (file->role == Q_ROLE_INDEX) {
         const struct q_selection selection = selection_beside(plan, file);
         if (selection.changed)

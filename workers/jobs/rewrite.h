@@ -21,7 +21,8 @@ void q_selection_add(struct q_selection *selection, const struct q_plan *plan,
 bool q_lay_out_items(struct q_plan *plan, size_t first_item, const struct q_model_file *origin,
                      struct q_buffer *head, struct q_error *err);
 
-/* Adds one safetensors file with the selected tensors of the files from `first` to `last`. */
+/* Adds one safetensors file with the selected tensors of the files from `first` to `last`. With
+ * a name, those are `first` and the files joined to it. */
 bool q_plan_add_weights(struct q_plan *plan, const char *name, const struct q_model_file *first,
                         const struct q_model_file *last, struct q_error *err);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "workers/formats/manifest.h"
+#include "workers/jobs/hct_item.h"
 
 enum { RESULTS_PER_BATCH = 512 };
 
@@ -34,7 +35,8 @@ static void put_counts(struct q_writer *writer, const char *key, const struct q_
     q_put_end(writer);
 }
 
-static bool add_result(struct q_tally *tally, const struct q_item *item, struct q_error *err) {
+static bool add_result(struct q_tally *tally, const struct q_item *planned, struct q_error *err) {
+    const struct q_item written = q_item_as_written(planned, tally->total.caveat), *item = &written;
     struct q_result *result = &tally->pending[tally->pending_count++];
     q_result_of(result, item, &tally->total, tally->plan->request);
     tally->tensors += result->tensor != NULL;
@@ -58,6 +60,7 @@ void q_item_total_begin(struct q_item_total *total) {
     q_measure_begin(&total->measure);
     total->stored_bytes = 0;
     total->device = Q_ON_CPU;
+    total->caveat = Q_NO_CAVEAT;
     *total->damage = '\0';
 }
 
@@ -66,6 +69,7 @@ void q_item_total_add(struct q_item_total *total, struct q_chunk chunk,
     const struct q_tensor *subject = q_item_subject(chunk.item);
     total->device =
         chunk.first == 0 || total->device == record->device ? record->device : Q_ON_SEVERAL;
+    if (record->caveat) total->caveat = record->caveat;
     if (!record->stored.repeat) total->stored_bytes += record->stored.length;
     if (record->is_damaged)
         note_damage(total, record->damage);

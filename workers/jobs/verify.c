@@ -5,6 +5,7 @@
 #include "workers/formats/model_config.h"
 #include "workers/formats/quantized.h"
 #include "workers/formats/shard_index.h"
+#include "workers/hct/names.h"
 #include "workers/jobs/pairing.h"
 #include "workers/jobs/plan.h"
 
@@ -13,13 +14,17 @@ static bool has_checksum(const struct q_tensor *tensor) {
     return !tensor->absorbed && (tensor->file->in_manifest || tensor->file->format->has_checksums);
 }
 
+static bool is_unreadable(const struct q_model_file *file) {
+    return file->role == Q_ROLE_WEIGHTS && file->fault && !file->tensor_count;
+}
+
 /* The unreadable file that would have held a missing tensor, as far as can be told. */
 static const struct q_model_file *file_to_blame(const struct q_model *candidate,
                                                 const struct q_model_file *reference_file) {
     const struct q_model_file *best = NULL;
     for (size_t i = 0; i < candidate->file_count; i++) {
         const struct q_model_file *file = &candidate->files[i];
-        if (file->role != Q_ROLE_WEIGHTS || !file->fault || file->tensor_count) continue;
+        if (!is_unreadable(file)) continue;
         if (strcmp(file->plain_name, reference_file->plain_name) == 0) return file;
         if (!best || (q_same_directory(file, reference_file) && !q_same_directory(best, file)))
             best = file;
@@ -53,10 +58,14 @@ static const struct q_tensor *tied_embedding(struct q_plan *plan, const struct q
 static bool add_reference(struct q_plan *plan, const struct q_pairing *pairing, bool *blamed,
                           struct q_error *err) {
     const struct q_model *model = &plan->reference;
+    bool any_unreadable = false;
+    for (size_t i = 0; i < plan->candidate.file_count; i++)
+        any_unreadable |= is_unreadable(&plan->candidate.files[i]);
     for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
          file++) {
-        const struct q_model_file *damaged =
-            file->role == Q_ROLE_WEIGHTS ? file_to_blame(&plan->candidate, file) : NULL;
+        const struct q_model_file *damaged = any_unreadable && file->role == Q_ROLE_WEIGHTS
+                                                 ? file_to_blame(&plan->candidate, file)
+                                                 : NULL;
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
              t++) {
             struct q_item item = {.reference = t};
@@ -117,6 +126,8 @@ static bool prepare_verify(struct q_plan *plan, struct q_error *err) {
     struct q_model *reference = &plan->reference, *candidate = &plan->candidate;
     return q_model_fold(reference, Q_FOLD_AS_DEFINED, err) &&
            q_model_fold(candidate, Q_FOLD_AS_DEFINED, err) &&
+           q_hct_adopt_names(candidate, reference, err) &&
+           q_hct_adopt_names(reference, candidate, err) &&
            q_model_unstack(reference, is_absent_from, candidate, err) &&
            q_model_unstack(candidate, is_absent_from, reference, err);
 }

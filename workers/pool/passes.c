@@ -17,7 +17,8 @@ static size_t ring_size_with(const struct q_pool *pool, size_t gpus) {
 
 static uint64_t window_end(const struct q_pass *pass) {
     const size_t gpus = pass->plan.offload ? pass->pool->working_gpus : 0;
-    return q_min(pass->allowed, pass->committed + ring_size_with(pass->pool, gpus));
+    const size_t ring_size = ring_size_with(pass->pool, gpus), most = pass->plan.most_held;
+    return q_min(pass->allowed, pass->committed + (most ? q_min(most, ring_size) : ring_size));
 }
 
 static bool waits_for(const struct q_pass *pass, enum q_taker taker, uint64_t chunk) {

@@ -43,6 +43,7 @@ struct q_pass_plan {
     /* Optional. On any worker, but one at a time and in order. */
     bool (*commit)(void *context, uint64_t chunk, struct q_error *err);
     const struct q_offload *offload; /* optional */
+    size_t most_held; /* if not 0, how many chunks may be between `work` and `commit` */
 };
 
 /* The rest is for the one thread that drives the pass. No chunk starts until it is allowed. */

@@ -1,0 +1,70 @@
+#include "workers/pool/budget.h"
+
+#include <inttypes.h>
+
+#include "common/numbers.h"
+#include "common/threads.h"
+
+struct q_waiter {
+    struct q_waiter *next;
+    int priority;
+};
+
+void q_budget_init(struct q_budget *budget, uint64_t limit) {
+    *budget = (struct q_budget){.limit = limit};
+    pthread_mutex_init(&budget->lock, NULL);
+    q_condition_init(&budget->changed);
+}
+
+bool q_budget_allows(const struct q_budget *budget, uint64_t bytes, struct q_error *err) {
+    return bytes <= budget->limit ||
+           q_fail(err, Q_LIMIT,
+                  "it must be worked on whole, which takes %" PRIu64
+                  " MiB, and the daemon's memory_mib setting is %" PRIu64 "; raise that",
+                  q_divide_up(bytes, Q_MIB), budget->limit / Q_MIB);
+}
+
+bool q_budget_reserve(struct q_budget *budget, uint64_t bytes, const struct q_team *team,
+                      struct q_error *err) {
+    if (!q_budget_allows(budget, bytes, err)) return false;
+    pthread_mutex_lock(&budget->lock);
+    struct q_waiter **link = &budget->waiters;
+    while (*link && (*link)->priority >= team->priority)
+        link = &(*link)->next;
+    struct q_waiter self = {*link, team->priority};
+    *link = &self;
+    bool ok = true;
+    while (ok && (budget->waiters != &self || budget->held + bytes > budget->limit)) {
+        q_condition_wait_until(&budget->changed, &budget->lock, q_seconds_now() + 0.05);
+        ok = q_team_goes_on(team, err);
+    }
+    for (link = &budget->waiters; *link; link = &(*link)->next) {
+        if (*link != &self) continue;
+        *link = self.next;
+        break;
+    }
+    if (ok) budget->held += bytes;
+    pthread_cond_broadcast(&budget->changed);
+    pthread_mutex_unlock(&budget->lock);
+    return ok;
+}
+
+void q_budget_release(struct q_budget *budget, uint64_t bytes) {
+    pthread_mutex_lock(&budget->lock);
+    budget->held -= bytes;
+    pthread_cond_broadcast(&budget->changed);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+void q_budget_describe(struct q_budget *budget, struct q_writer *writer) {
+    pthread_mutex_lock(&budget->lock);
+    uint64_t waiting = 0;
+    for (const struct q_waiter *waiter = budget->waiters; waiter; waiter = waiter->next)
+        waiting++;
+    q_put_object(writer, "memory");
+    q_put_count(writer, "limit_bytes", budget->limit);
+    q_put_count(writer, "held_bytes", budget->held);
+    q_put_count(writer, "waiting", waiting);
+    q_put_end(writer);
+    pthread_mutex_unlock(&budget->lock);
+}
