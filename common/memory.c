@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "common/numbers.h"
 
@@ -19,10 +18,18 @@ void *q_alloc(size_t count, size_t size, struct q_error *err) {
 }
 
 void *q_alloc_large(size_t size, struct q_error *err) {
-    char *block = q_alloc(size, 1, err);
-    const size_t into_page = (uintptr_t)block % (size_t)getpagesize();
-    if (block && size >= 2 * Q_MIB) madvise(block - into_page, size + into_page, MADV_HUGEPAGE);
+    const size_t alignment = size < Q_MIB ? 64 : 2 * Q_MIB,
+                 rounded = q_divide_up(size, alignment) * alignment;
+    char *whole = q_alloc(rounded + alignment + sizeof whole, 1, err);
+    if (!whole) return NULL;
+    char *block = whole + sizeof whole + -(uintptr_t)(whole + sizeof whole) % alignment;
+    memcpy(block - sizeof whole, &whole, sizeof whole);
+    if (size >= Q_MIB) madvise(block, rounded, MADV_HUGEPAGE);
     return block;
+}
+
+void q_free_large(void *block) {
+    if (block) q_free(((void **)block)[-1]);
 }
 
 void q_free(void *block) {

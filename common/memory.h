@@ -11,6 +11,7 @@ void *q_alloc(size_t count, size_t size, struct q_error *err);
 /* The same for many megabytes, in huge pages, which take far fewer faults and TLB misses. */
 void *q_alloc_large(size_t size, struct q_error *err);
 void q_free(void *block);
+void q_free_large(void *block);
 
 /* Returns `items` with room for `needed` of them, moved if it had to grow. On failure returns NULL
  * and leaves `items` as it was. */

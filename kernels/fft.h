@@ -105,7 +105,8 @@ Q_SPECIALISED void run_stage(bool scrambling, const struct q_fft_stage *stage, s
     case 3: stage_as(scrambling, 3, stage, points, count); break;
     case 4: stage_as(scrambling, 4, stage, points, count); break;
     case 5: stage_as(scrambling, 5, stage, points, count); break;
-    default: stage_as(scrambling, stage->radix, stage, points, count);
+    default:
+        if (stage->radix > 5) stage_as(scrambling, stage->radix, stage, points, count);
     }
 }
 

@@ -28,6 +28,11 @@ Q_INLINE uint32_t q_float_bits(float value) {
     return bits;
 }
 
+/* Magnitudes order as these do. */
+Q_INLINE uint32_t q_magnitude_bits(float value) {
+    return q_float_bits(value) & 0x7fffffff;
+}
+
 Q_INLINE float q_from_f16(uint32_t half) {
     const uint32_t sign = (half & 0x8000) << 16, magnitude = (half & 0x7fff) << 13;
     if ((half & 0x7c00) == 0x7c00)

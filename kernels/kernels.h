@@ -44,6 +44,10 @@ struct q_exponents {
     unsigned least, most;
 };
 
+struct q_sifted {
+    size_t kept, above;
+};
+
 struct q_kernels {
     const char *name;
 
@@ -84,6 +88,12 @@ struct q_kernels {
     void (*tq_encode)(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
     void (*tq_decode)(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
 
+    /* Copies the values whose q_magnitude_bits are from `least` to `most`, and marks their places,
+     * low bit first. `kept` has room for them all. */
+    struct q_sifted (*sift)(const float *values, size_t count, uint32_t least, uint32_t most,
+                            float *kept, uint8_t *bitmap);
+    /* The reverse, with zeros in the places not marked. Gives how many it took. */
+    size_t (*spread)(const float *kept, const uint8_t *bitmap, size_t count, float *values);
     /* In place. `back` asks for the inverse. */
     void (*dct)(const struct q_dct_plan *plan, const struct q_lines *lines, bool back, void *room);
 

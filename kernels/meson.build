@@ -8,6 +8,7 @@ portable_sources = files(
   'c/fields.c',
   'c/groups.c',
   'c/matmul.c',
+  'c/sift.c',
   'c/turboquant.c',
 )
 avx2_sources = files(
@@ -17,6 +18,7 @@ avx2_sources = files(
   'avx2/fields.c',
   'avx2/groups.c',
   'avx2/matmul.c',
+  'avx2/sift.c',
   'avx2/turboquant.c',
 )
 

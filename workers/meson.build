@@ -36,6 +36,7 @@ worker_sources = files(
   'hct/fragment.c',
   'hct/fragments_write.c',
   'hct/header.c',
+  'hct/lossless_write.c',
   'hct/names.c',
   'hct/retention_read.c',
   'hct/retention_write.c',

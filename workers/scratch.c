@@ -14,6 +14,13 @@ void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size,
     return q_aligned_room(&scratch->rooms[room], size, err);
 }
 
+bool q_scratch_stream_coder(struct q_scratch *scratch, struct q_error *err) {
+    if (!scratch->stream_coder) scratch->stream_coder = ZSTD_createCCtx();
+    if (!scratch->stream_coder) return q_fail(err, Q_NO_MEMORY, "out of memory for zstd");
+    ZSTD_CCtx_reset(scratch->stream_coder, ZSTD_reset_session_and_parameters);
+    return true;
+}
+
 bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err) {
     if (!scratch->stream_decoder) scratch->stream_decoder = ZSTD_createDCtx();
     if (!scratch->stream_decoder) return q_fail(err, Q_NO_MEMORY, "out of memory for zstd");

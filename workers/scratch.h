@@ -43,7 +43,8 @@ struct q_scratch {
 /* At least `size` bytes and Q_KERNEL_SLACK more, aligned for any type. */
 void *q_aligned_room(struct q_buffer *buffer, size_t size, struct q_error *err);
 void *q_scratch_room(struct q_scratch *scratch, enum q_room room, size_t size, struct q_error *err);
-/* Readies `stream_decoder` for a new frame. */
+/* Each readies its coder for a new frame, with the default settings. */
+bool q_scratch_stream_coder(struct q_scratch *scratch, struct q_error *err);
 bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err);
 /* Leaves it ready to use again. */
 void q_scratch_free(struct q_scratch *scratch);

@@ -9,4 +9,5 @@ void q_install_dct_avx2(struct q_kernels *kernels);
 void q_install_fields_avx2(struct q_kernels *kernels);
 void q_install_groups_avx2(struct q_kernels *kernels);
 void q_install_matmul_avx2(struct q_kernels *kernels);
+void q_install_sift_avx2(struct q_kernels *kernels);
 void q_install_turboquant_avx2(struct q_kernels *kernels);

@@ -9,6 +9,7 @@ void q_install_dct_c(struct q_kernels *kernels);
 void q_install_fields_c(struct q_kernels *kernels);
 void q_install_groups_c(struct q_kernels *kernels);
 void q_install_matmul_c(struct q_kernels *kernels);
+void q_install_sift_c(struct q_kernels *kernels);
 void q_install_turboquant_c(struct q_kernels *kernels);
 
 void q_split_rotated_c(const uint8_t *words, size_t count, uint8_t *high, uint8_t *low);
@@ -25,3 +26,6 @@ void q_join_f32_c(const uint8_t *words, const uint8_t *byte1, const uint8_t *byt
 void q_tq_encode_c(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
 void q_tq_decode_c(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
 void q_fft_scramble_c(const struct q_dct_plan *plan, struct q_complex *points);
+struct q_sifted q_sift_c(const float *values, size_t count, uint32_t least, uint32_t most,
+                         float *kept, uint8_t *bitmap);
+size_t q_spread_c(const float *kept, const uint8_t *bitmap, size_t count, float *values);

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import divergence, lossless, quantize, scale, verify
+from bench import divergence, hct, lossless, quantize, scale, verify
 from bench.harness import Bench
 
 SECTIONS = {
@@ -24,6 +24,9 @@ SECTIONS = {
         quantize.matmul,
         quantize.lossy_memory,
         divergence.divergence,
+        hct.hct_speed,
+        hct.hct_size,
+        hct.hct_memory,
     )
 }
 

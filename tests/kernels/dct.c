@@ -58,8 +58,34 @@ static void real_lengths_and_large_primes(void **state) {
             check(lengths[i], LINES, i % 2, back);
 }
 
+static void sifting_matches_the_plain_kernel(void **state) {
+    (void)state;
+    float values[100], kept[2][100 + Q_KERNEL_SLACK];
+    for (size_t count = 0; count < 100; count++) {
+        uint8_t bitmaps[2][14] = {0};
+        struct q_sifted found[2];
+        for (size_t i = 0; i < count; i++)
+            values[i] = (float)(q_split_mix(count, i) % 9) - 4;
+        for (unsigned fast = 0; fast < 2; fast++)
+            found[fast] = q_kernels_for(fast ? q_cpu_features() : 0)
+                              .sift(values, count, q_magnitude_bits((float)(count % 3)),
+                                    q_magnitude_bits(3), kept[fast], bitmaps[fast]);
+        assert_memory_equal(&found[0], &found[1], sizeof *found);
+        assert_memory_equal(kept[0], kept[1], found->kept * sizeof **kept);
+        assert_memory_equal(bitmaps[0], bitmaps[1], sizeof *bitmaps);
+        float back[100];
+        assert_int_equal(q_kernels_for(q_cpu_features()).spread(kept[1], bitmaps[1], count, back),
+                         found->kept);
+        for (size_t i = 0; i < count; i++)
+            assert_true(
+                back[i] ==
+                (fabsf(values[i]) >= (float)(count % 3) && fabsf(values[i]) <= 3 ? values[i] : 0));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_short_length),
-                                       cmocka_unit_test(real_lengths_and_large_primes)};
+                                       cmocka_unit_test(real_lengths_and_large_primes),
+                                       cmocka_unit_test(sifting_matches_the_plain_kernel)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -137,6 +137,6 @@ float *q_hct_decode(const struct q_hct *hct, const struct q_team *team, bool *do
     *doubtful = checking.doubtful;
     q_free(fragments);
     if (ok) return decoding.matrix;
-    q_free(decoding.matrix);
+    q_free_large(decoding.matrix);
     return NULL;
 }

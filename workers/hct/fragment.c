@@ -8,13 +8,13 @@ enum { INPUT_PIECE = 128 << 10, ZSTD_FLAG = 1 };
 bool q_fragment_open(struct q_fragment *fragment, const struct q_hct *hct,
                      const struct q_hct_part *part, struct q_scratch *scratch,
                      struct q_error *err) {
-    *fragment = (struct q_fragment){hct,
-                                    scratch,
-                                    part->id,
-                                    part->offset,
-                                    part->offset,
-                                    part->offset + part->size,
-                                    part->flags & ZSTD_FLAG};
+    *fragment = (struct q_fragment){.hct = hct,
+                                    .scratch = scratch,
+                                    .id = part->id,
+                                    .start = part->offset,
+                                    .next = part->offset,
+                                    .end = part->offset + part->size,
+                                    .is_zstd = part->flags & ZSTD_FLAG};
     return !fragment->is_zstd || q_scratch_stream_decoder(scratch, err);
 }
 

@@ -8,19 +8,16 @@
 #include "workers/hct/hct.h"
 
 struct q_fragment {
+    struct q_running_checksum checksum; /* in a bundle */
     const struct q_hct *hct;
     struct q_scratch *scratch;
-    unsigned id;
     uint64_t start, next, end; /* of its stored bytes */
-    bool is_zstd, frame_ended;
     ZSTD_inBuffer input;
-    uint8_t peeked[Q_HCT_RETENTION_HEADER + 4];
+    uint64_t left, expected_checksum; /* in a bundle, where one stream holds them all */
     size_t peeked_count;
-
-    /* In a bundle, one stream holds them all. */
-    bool in_bundle;
-    uint64_t left, expected_checksum;
-    struct q_running_checksum checksum;
+    unsigned id;
+    uint8_t peeked[Q_HCT_RETENTION_HEADER + 4];
+    bool is_zstd, frame_ended, in_bundle;
 };
 
 bool q_fragment_open(struct q_fragment *fragment, const struct q_hct *hct,

@@ -1,8 +1,6 @@
 /* The HTNS container, for writers. */
 #pragma once
 
-#include <zstd.h>
-
 #include "workers/hct/write.h"
 
 enum { Q_HTNS_MOST_FRAGMENTS = 32 };
@@ -18,9 +16,3 @@ struct q_htns {
 bool q_htns_append(struct q_htns *htns, unsigned id, const void *bytes, size_t length,
                    struct q_error *err);
 bool q_htns_finish(const struct q_htns *htns, bool spectral, struct q_error *err);
-
-/* Readies a coder for one frame of `size` bytes, and makes it first if it is NULL. */
-bool q_frame_begin(ZSTD_CCtx **coder, int level, uint64_t size, struct q_error *err);
-/* `out` has room for all that can come of it. */
-bool q_frame_add(ZSTD_CCtx *coder, const void *bytes, size_t length, ZSTD_EndDirective how,
-                 ZSTD_outBuffer *out, struct q_error *err);

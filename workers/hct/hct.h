@@ -103,7 +103,7 @@ bool q_hct_read_blocks(const struct q_hct *hct, uint64_t first, size_t count, vo
 /* decode.c. Everything but blocks is decoded whole. */
 
 uint64_t q_hct_decoding_memory(const struct q_hct *hct);
-/* The caller frees the values. */
+/* The values are for q_free_large. */
 float *q_hct_decode(const struct q_hct *hct, const struct q_team *team, bool *doubtful,
                     struct q_error *err);
 

@@ -5,7 +5,7 @@
 #include "common/numbers.h"
 #include "workers/hct/payloads.h"
 
-enum { SLAB = Q_CHUNK_ELEMENTS, WORDS_PER_SLAB = SLAB / 64, WORDS_AT_ONCE = 64 };
+enum { SLAB = Q_CHUNK_ELEMENTS, WORDS_PER_SLAB = SLAB / 64, RUN = 2048 };
 
 struct retention {
     const struct q_decoding *decoding;
@@ -119,20 +119,15 @@ static bool scatter(void *context, uint64_t slab, struct q_buffer *held, struct 
     (void)held, (void)err;
     const struct retention *retention = context;
     const struct q_hct *hct = retention->decoding->hct;
-    const uint64_t end = q_min((slab + 1) * WORDS_PER_SLAB, q_divide_up(hct->elements, 64));
+    const uint64_t end = q_min((slab + 1) * SLAB, hct->elements);
     uint64_t place = retention->slab_starts[slab];
-    for (uint64_t first = slab * WORDS_PER_SLAB; first < end; first += WORDS_AT_ONCE) {
-        float wide[64 * WORDS_AT_ONCE];
+    float wide[RUN + Q_KERNEL_SLACK];
+    for (uint64_t first = slab * SLAB; first < end; first += RUN) {
         scratch->kernels->widen[hct->value_width == 2 ? Q_FLOAT_F16 : Q_FLOAT_F32](
-            retention->list + place * hct->value_width, q_min(Q_COUNT(wide), hct->kept - place),
-            wide);
-        const float *value = wide;
-        for (uint64_t word = first; word < q_min(end, first + WORDS_AT_ONCE); word++) {
-            float *out = retention->decoding->matrix + 64 * word;
-            for (uint64_t bits = retention->bitmap[word]; bits; bits &= bits - 1)
-                out[__builtin_ctzll(bits)] = *value++;
-        }
-        place += (uint64_t)(value - wide);
+            retention->list + place * hct->value_width, q_min(RUN, hct->kept - place), wide);
+        place +=
+            scratch->kernels->spread(wide, (const uint8_t *)retention->bitmap + first / 8,
+                                     q_min(RUN, end - first), retention->decoding->matrix + first);
     }
     return true;
 }
@@ -157,6 +152,6 @@ bool q_decode_retention(const struct q_decoding *decoding, struct q_error *err) 
                                         .work = scatter},
                    err);
     q_free(retention.bitmap);
-    q_free(retention.list);
+    q_free_large(retention.list);
     return ok;
 }

@@ -52,16 +52,25 @@ static void share_out(struct writing *writing) {
         (uint32_t)(count > 1 ? q_divide_up(kept - in_first, count - 1) : 0)};
 }
 
+static bool add_to_frame(ZSTD_CCtx *coder, struct q_stream piece, ZSTD_EndDirective how,
+                         ZSTD_outBuffer *out, struct q_error *err) {
+    const size_t left =
+        ZSTD_compressStream2(coder, out, &(ZSTD_inBuffer){piece.bytes, piece.length}, how);
+    return !left || q_fail(err, Q_NO_MEMORY, "zstd: %s", ZSTD_getErrorName(left));
+}
+
 /* Each piece ends a zstd block, so that it has a code of its own. */
 static bool store(struct writing *writing, uint64_t id, const struct q_stream pieces[3],
                   struct q_buffer *held, struct q_scratch *scratch, struct q_error *err) {
     const size_t size = pieces[0].length + pieces[1].length + pieces[2].length,
                  bound = ZSTD_compressBound(size) + 64;
     ZSTD_outBuffer out = {q_buffer_room(held, bound, err), bound};
-    if (!out.dst || !q_frame_begin(&scratch->stream_coder, writing->level, size, err)) return false;
+    if (!out.dst || !q_scratch_stream_coder(scratch, err)) return false;
+    ZSTD_CCtx_setParameter(scratch->stream_coder, ZSTD_c_compressionLevel, writing->level);
+    ZSTD_CCtx_setPledgedSrcSize(scratch->stream_coder, size);
     for (size_t i = 0; i < 3; i++)
-        if (!q_frame_add(scratch->stream_coder, pieces[i].bytes, pieces[i].length,
-                         i < 2 ? ZSTD_e_flush : ZSTD_e_end, &out, err))
+        if (!add_to_frame(scratch->stream_coder, pieces[i], i < 2 ? ZSTD_e_flush : ZSTD_e_end, &out,
+                          err))
             return false;
     struct q_hct_part *fragment = &writing->htns.fragments[id];
     fragment->flags = out.pos < size;
@@ -108,7 +117,7 @@ bool q_hct_write_retention(struct q_hct_job *job, struct q_error *err) {
         q_transform(writing.matrix, q_hct_rows(source), q_hct_columns(source), false, job->team,
                     err) &&
         q_select_coefficients(job, writing.matrix, &writing.kept, err);
-    q_free(writing.matrix);
+    q_free_large(writing.matrix);
     if (ok && !job->caveat) {
         share_out(&writing);
         ok = q_team_run(job->team,
@@ -120,6 +129,6 @@ bool q_hct_write_retention(struct q_hct_job *job, struct q_error *err) {
              q_htns_finish(&writing.htns, true, err);
     }
     q_free(writing.kept.bitmap);
-    q_free(writing.kept.values);
+    q_free_large(writing.kept.values);
     return ok;
 }

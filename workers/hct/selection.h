@@ -5,7 +5,7 @@
 
 struct q_kept {
     uint8_t *bitmap;
-    uint16_t *values;
+    uint16_t *values; /* for q_free_large */
     uint64_t count;
 };
 

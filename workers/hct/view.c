@@ -34,7 +34,7 @@ static bool read_whole(const struct q_tensor *tensor, uint64_t first, size_t cou
     if (!decoded) return false;
     if (doubtful) scratch->caveat = Q_CAVEAT_CHECKSUM;
     copy_out(tensor, decoded + first, count, values);
-    if (decoded != hct->values) q_free(decoded);
+    if (decoded != hct->values) q_free_large(decoded);
     return true;
 }
 
@@ -99,7 +99,7 @@ bool q_hct_load(struct q_hct *hct, const struct q_team *team, struct q_error *er
 }
 
 void q_hct_unload(struct q_hct *hct) {
-    q_free(hct->values);
+    q_free_large(hct->values);
     q_free(hct->damage);
     hct->values = NULL;
     hct->damage = NULL;

@@ -151,7 +151,7 @@ bool q_scan_transposed(const struct q_tensor *a, const struct q_tensor *b, size_
             band.row_count = q_min(rows_at_once, band.rows - band.first_row);
             ok = load_band(a, &band, team, err) && meet_band(b, &band, team, &products, err);
         }
-    q_free(band.values);
+    q_free_large(band.values);
     *cosine = cosine_of(products);
     return ok;
 }
