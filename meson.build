@@ -58,6 +58,7 @@ subdir('client')
 # quantd its GPU modules.
 quantd = executable(
   'quantd',
+  'daemon/main.c',
   daemon_sources,
   migrations,
   dependencies: [config, workers, sqlite, libuv],
@@ -79,4 +80,11 @@ foreach name, command : gpu_modules
   )
 endforeach
 
-subdir('tests')
+# The manual pages are made by running the programs, which a sanitizer can upset.
+if get_option('b_sanitize') == 'none'
+  subdir('packaging')
+endif
+subdir('systemd')
+if get_option('tests').allowed()
+  subdir('tests')
+endif

@@ -13,7 +13,7 @@ static const struct command *const commands[] = {
 
 #define EVERY_COMMAND "json socket no-start help"
 #define EVERY_JOB                                                                                  \
-    "dry-run detach priority device force strict min-cosine max-mse max-relative-mse "             \
+    "dry-run detach reconnect priority device force strict min-cosine max-mse max-relative-mse "   \
     "max-abs-error"
 
 static const struct option options[] = {
@@ -32,11 +32,14 @@ static const struct option options[] = {
     {"partial", NULL, Q_FIELD_FLAG, true, "a tensor that the candidate lacks only warns"},
     {"against", "CANDIDATE", Q_FIELD_TEXT, false, "compare the tensor with its namesake there"},
     {"all", NULL, Q_FIELD_FLAG, false, "every job of yours that nobody has waited for"},
+    {"older-than", "AGE", Q_FIELD_TEXT, false, "every job that ended that long ago: 30d, 12h, 2w"},
     {"limit", "N", Q_FIELD_INTEGER, false, "only the latest N"},
     {"worst", "N", Q_FIELD_INTEGER, false, "only the worst N, worst first"},
     {"csv", NULL, Q_FIELD_FLAG, false, "every column, as CSV"},
     {"dry-run", NULL, Q_FIELD_FLAG, false, "only show the sizes, disk and memory it would take"},
     {"detach", NULL, Q_FIELD_FLAG, false, "print the job's id instead of waiting for it"},
+    {"reconnect", "SECONDS", Q_FIELD_INTEGER, false,
+     "how long to wait for a lost daemon (default 120)"},
     {"priority", "N", Q_FIELD_INTEGER, false, "higher runs first (default 0)"},
     {"device", "DEVICE", Q_FIELD_TEXT, true, "auto (the default for jobs), cpu or gpu"},
     {"force", NULL, Q_FIELD_FLAG, true, "replace a file, or a directory that a job wrote"},

@@ -39,7 +39,8 @@ struct client {
     bool json;
 
     const char *socket_path;
-    int socket; /* -1 until the first request */
+    const char *personal_state; /* if the daemon is one that qctl may start */
+    int socket;                 /* -1 until the first request */
     int64_t requests;
     struct q_buffer input;
     size_t input_used;

@@ -110,16 +110,39 @@ static bool try_to_connect(struct client *client) {
     }
     const char *state = must(client, q_default_state_directory(&client->arena, &client->err));
     const char *personal = must(client, q_default_socket(&client->arena, state, &client->err));
-    if (connect_to(client, personal)) return true;
+    const bool may_start =
+        !client->command->never_starts_daemon && !option_value(client, "no-start");
+    /* One that quantd@USER runs has no XDG_RUNTIME_DIR. */
+    const char *in_state =
+        must(client, q_path_join(&client->arena, state, "quantd.sock", &client->err));
+    if (connect_to(client, personal)) {
+        client->personal_state = may_start ? state : NULL;
+        return true;
+    }
+    struct q_error unused;
+    client->socket = q_socket_connect(in_state, &unused);
+    if (client->socket >= 0) {
+        client->socket_path = in_state;
+        return true;
+    }
     if (q_path_exists(SHARED_SOCKET)) return connect_to(client, SHARED_SOCKET);
-    if (client->command->never_starts_daemon || option_value(client, "no-start")) {
+    if (!may_start) {
         q_error_suffix(&client->err, "run `quantd`, or submit a job, which starts one");
         return false;
     }
+    client->personal_state = state;
     start_personal_daemon(client, state, personal);
     return true;
 }
 
 void connect_to_daemon(struct client *client) {
     if (client->socket < 0 && !try_to_connect(client)) client_fail(client);
+}
+
+bool connect_again(struct client *client) {
+    if (connect_to(client, client->socket_path)) return true;
+    /* One that was told to stop has removed its socket. */
+    if (!client->personal_state || !q_path_exists(client->socket_path)) return false;
+    start_personal_daemon(client, client->personal_state, client->socket_path);
+    return true;
 }

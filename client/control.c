@@ -1,10 +1,15 @@
 /* Commands that take job ids: wait, pause, resume, retry, cancel and rm. */
+#include <ctype.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "client/commands.h"
 #include "client/print.h"
 #include "client/rpc.h"
 #include "client/summary.h"
+#include "common/numbers.h"
 
 typedef enum exit_status job_action(struct client *client, int64_t job);
 
@@ -39,6 +44,45 @@ static enum exit_status change_job(struct client *client, int64_t id) {
 
 static enum exit_status change_jobs(struct client *client) {
     return for_each_job(client, change_job);
+}
+
+static int64_t seconds_in(struct client *client, const char *age) {
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {
+        {"seconds", 1}, {"minutes", 60}, {"hours", 3600}, {"days", 86400}, {"weeks", 604800}};
+    char *unit;
+    const double count = strtod(age, &unit);
+    unit += strspn(unit, " ");
+    /* A capital M would be months to some. */
+    for (size_t i = 0; isdigit((unsigned char)*age) && *unit && strcmp(unit, "M") != 0 &&
+                       count < 1e9 && i < Q_COUNT(units);
+         i++)
+        if (strncasecmp(unit, units[i].name, strlen(unit)) == 0)
+            return (int64_t)(count * units[i].seconds);
+    client_fail_with(
+        client, Q_INVALID,
+        "--older-than takes a number and a unit (s, m, h, d or w), such as 30d, not \"%s\"", age);
+}
+
+static enum exit_status remove_jobs(struct client *client) {
+    const char *age = option_value(client, "older-than");
+    if (!age == !client->word_count)
+        client_fail_with(client, Q_INVALID,
+                         "give job ids or --older-than, one of the two; see `qctl rm --help`");
+    if (!age) return change_jobs(client);
+    const int64_t seconds = seconds_in(client, age);
+    struct request request;
+    request_begin(client, &request, "prune");
+    q_put_integer(&request.params, "older_than_seconds", seconds);
+    const struct q_json *result = must(client, request_run(client, &request));
+    if (client->json)
+        q_put_tree(&client->output, NULL, result);
+    else
+        say("removed %s job%s", count_at(result, "removed").text,
+            q_plural((uint64_t)q_json_integer(result, "removed", 0)));
+    return EXIT_FINE;
 }
 
 static enum exit_status wait_for_job(struct client *client, int64_t job) {
@@ -81,7 +125,7 @@ const struct command command_wait = {
     .arguments = "[ID]...",
     .summary = "wait for jobs, and exit as the worst did",
     .most_words = SIZE_MAX,
-    .options = "all",
+    .options = "all reconnect",
     .description =
         "Waits for jobs, by default your latest, and exits with the worst of their statuses.\n"
         "Ctrl-C stops the waiting and leaves the jobs running.",
@@ -132,9 +176,10 @@ const struct command command_rm = {
     .name = "rm",
     .arguments = "ID...",
     .summary = "forget jobs and their results",
-    .least_words = 1,
     .most_words = SIZE_MAX,
+    .options = "older-than",
     .description =
-        "Removes ended jobs and their results from the database. Their output files stay.",
-    .examples = "  qctl rm 12 13\n",
-    .run = change_jobs};
+        "Removes ended jobs and their results from the database. Their output files stay.\n"
+        "--older-than takes your own jobs, or everyone's if you are root.",
+    .examples = "  qctl rm 12 13\n  qctl rm --older-than 30d\n",
+    .run = remove_jobs};

@@ -8,8 +8,11 @@
 #include <unistd.h>
 
 #include "client/connect.h"
+#include "client/print.h"
 #include "client/progress.h"
 #include "common/endpoint.h"
+#include "common/numbers.h"
+#include "common/threads.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -31,6 +34,34 @@ _Noreturn static void fail_lost(struct client *client) {
                      "lost the daemon on %s; its unfinished jobs go on when it runs again, and "
                      "`qctl wait` follows them",
                      client->socket_path);
+}
+
+static void reconnect(struct client *client, const struct request *request) {
+    enum { USUAL_SECONDS = 120 };
+    int64_t patience = USUAL_SECONDS;
+    if (option_value(client, "reconnect"))
+        q_parse_integer(option_value(client, "reconnect"), INT64_MIN, INT64_MAX, &patience);
+    if (!request->repeatable || patience <= 0) fail_lost(client);
+    progress_clear();
+    complain("lost the daemon; waiting up to %s for it to come back",
+             q_time_label((double)patience).text);
+    close(client->socket);
+    client->input_used = client->input.length = 0;
+    const double deadline = q_seconds_now() + (double)patience;
+    do {
+        usleep(50000);
+        if (interrupted || q_seconds_now() > deadline) fail_lost(client);
+    } while (!connect_again(client));
+}
+
+/* A failure shows when the reply is awaited. */
+static void transmit(const struct client *client, const struct q_buffer *line) {
+    for (size_t done = 0; done < line->length;) {
+        const ssize_t sent =
+            send(client->socket, line->data + done, line->length - done, MSG_NOSIGNAL);
+        if (sent < 0) return;
+        done += (size_t)sent;
+    }
 }
 
 void request_begin(struct client *client, struct request *request, const char *method) {
@@ -58,13 +89,7 @@ void request_send(struct client *client, struct request *request) {
     if (line->length > Q_REQUEST_MAX_BYTES)
         client_fail_with(client, Q_LIMIT, "the arguments come to more than 1 MiB");
     connect_to_daemon(client);
-    for (size_t done = 0; done < line->length;) {
-        const ssize_t sent =
-            send(client->socket, line->data + done, line->length - done, MSG_NOSIGNAL);
-        if (sent < 0) fail_lost(client);
-        done += (size_t)sent;
-    }
-    q_writer_close(&request->params);
+    transmit(client, line);
 }
 
 /* False if Ctrl-C came first. The signal is blocked between the check and the wait. */
@@ -83,7 +108,8 @@ static bool wait_for_input(const struct client *client) {
 }
 
 /* NULL on Ctrl-C. */
-static const char *read_line(struct client *client, bool interruptible, size_t *length) {
+static const char *read_line(struct client *client, const struct request *request,
+                             bool interruptible, size_t *length) {
     struct q_buffer *input = &client->input;
     if (client->input_used) {
         input->length -= client->input_used;
@@ -102,7 +128,12 @@ static const char *read_line(struct client *client, bool interruptible, size_t *
         if (interruptible && !wait_for_input(client)) return NULL;
         char bytes[64 << 10];
         const ssize_t got = read(client->socket, bytes, sizeof bytes);
-        if (got <= 0) fail_lost(client);
+        if (got <= 0) {
+            reconnect(client, request);
+            transmit(client, &request->params.text);
+            scanned = 0;
+            continue;
+        }
         q_buffer_add(input, bytes, (size_t)got);
         if (!q_buffer_ok(input, &client->err)) client_fail(client);
     }
@@ -123,7 +154,7 @@ static const struct q_json *await(struct client *client, const struct request *r
                                   bool interruptible) {
     for (;;) {
         size_t length;
-        const char *line = read_line(client, interruptible, &length);
+        const char *line = read_line(client, request, interruptible, &length);
         if (!line) {
             q_error_set(&client->err, Q_STOPPED, "interrupted");
             return NULL;
@@ -142,13 +173,17 @@ static const struct q_json *await(struct client *client, const struct request *r
     }
 }
 
-const struct q_json *request_await(struct client *client, const struct request *request) {
-    return await(client, request, true);
+const struct q_json *request_await(struct client *client, struct request *request) {
+    const struct q_json *result = await(client, request, true);
+    q_writer_close(&request->params);
+    return result;
 }
 
 const struct q_json *request_run(struct client *client, struct request *request) {
     request_send(client, request);
-    return await(client, request, false);
+    const struct q_json *result = await(client, request, false);
+    q_writer_close(&request->params);
+    return result;
 }
 
 void await_hang_up(struct client *client) {

@@ -36,6 +36,12 @@ static enum exit_status show_status(struct client *client) {
         q_json_text(status, "pid", ""),
         q_time_label(q_json_real(status, "uptime_seconds", 0)).text);
     say("  socket    %s", q_json_text(status, "socket", ""));
+    if (q_json_get(status, "group"))
+        say("  serves    the group %s", q_json_text(status, "group", ""));
+    const struct q_json *roots = q_json_get(status, "roots");
+    if (roots && !roots->count) say("  roots     none yet, so every job is refused");
+    Q_JSON_EACH (root, roots)
+        say("  %-9s %s", root == roots->first ? "roots" : "", root->text);
     say("  database  %s", q_json_text(status, "database", ""));
     say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
         q_json_text(status, "kernels", ""));

@@ -1,5 +1,7 @@
 /* compress, decompress, verify and check. */
+#include <inttypes.h>
 #include <stdio.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "client/commands.h"
@@ -44,6 +46,17 @@ static void print_price(const struct q_json *price) {
     table_add(&(struct table){.columns = columns, .indent = "  "}, q_json_get(price, "remarks"));
 }
 
+/* With a key, a submit that is sent twice makes one job. */
+static void make_repeatable(struct client *client, struct request *request) {
+    uint64_t random[2];
+    if (getrandom(random, sizeof random, 0) != sizeof random) return;
+    q_put_text(
+        &request->params, "key",
+        must(client, q_arena_printf(&client->arena, &client->err, "qctl-%016" PRIx64 "%016" PRIx64,
+                                    random[0], random[1])));
+    request->repeatable = true;
+}
+
 static enum exit_status submit(struct client *client) {
     const bool compares = client->command == &command_verify;
     const bool dry_run = option_value(client, "dry-run"),
@@ -59,6 +72,7 @@ static enum exit_status submit(struct client *client) {
     q_put_text(&request.params, "source", source);
     q_put_text(&request.params, compares ? "candidate" : "destination", second);
     q_put_flag(&request.params, "dry_run", dry_run);
+    if (!dry_run) make_repeatable(client, &request);
     put_number_option(client, "priority", &request.params);
     q_put_object(&request.params, "options");
     put_job_options(client, &request.params);

@@ -118,7 +118,14 @@ static const struct q_json *cancel_and_wait(struct client *client, int64_t job) 
 enum exit_status follow_job(struct client *client, int64_t job, bool ours) {
     struct progress progress = {0};
     struct request request;
+    /* Which job is the latest may change while the daemon is away. */
+    if (!job) {
+        request_begin(client, &request, "show");
+        job = q_json_integer(request_run(client, &request), "job", 0);
+        if (!job) return report_refusal(client, 0);
+    }
     request_begin_for_job(client, &request, "watch", job);
+    request.repeatable = true;
     request.on_progress = progress_show;
     request.context = &progress;
     request_send(client, &request);

@@ -56,7 +56,9 @@ int q_socket_connect(const char *path, struct q_error *err) {
     if (errno == ENOENT || errno == ECONNREFUSED)
         q_error_set(err, Q_NO_DAEMON, "no daemon is listening on %s", path);
     else if (errno == EACCES)
-        q_error_set(err, Q_DENIED, "%s belongs to another user's daemon; use one of your own",
+        q_error_set(err, Q_DENIED,
+                    "%s is not open to you; for a shared daemon, join its group and log in again, "
+                    "or else start `quantd` yourself",
                     path);
     else
         q_error_set_system(err, errno, "%s: cannot connect", path);

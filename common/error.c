@@ -48,11 +48,23 @@ void q_error_set(struct q_error *err, enum q_code code, const char *format, ...)
     FORMAT_INTO(err->message, format);
 }
 
+static char access_remedy[320] = "give the daemon's user access, or use another path";
+
+void q_error_name_account(const char *account) {
+    snprintf(access_remedy, sizeof access_remedy,
+             "the shared daemon runs as the account %s, so either give that account access "
+             "(setfacl -R -m u:%s:rX, or rwX to write), or use a personal daemon, which runs as "
+             "you (start `quantd`)",
+             account, account);
+}
+
 void q_error_set_system(struct q_error *err, int number, const char *format, ...) {
     err->byte = -1;
     char reason[128];
     FORMAT_INTO(err->message, format);
-    append(err, ": ", strerror_r(number, reason, sizeof reason));
+    append(err, ": ",
+           number == Q_EOUTSIDE ? "it is outside this daemon's roots"
+                                : strerror_r(number, reason, sizeof reason));
     switch (number) {
     case ENOENT:
     case ENOTDIR:
@@ -63,7 +75,13 @@ void q_error_set_system(struct q_error *err, int number, const char *format, ...
     case EPERM:
     case EROFS:
         err->code = Q_DENIED;
-        append(err, "; ", "give the daemon's user access, or use another path");
+        append(err, "; ", access_remedy);
+        break;
+    case Q_EOUTSIDE:
+        err->code = Q_DENIED;
+        append(err, "; ",
+               "put it in a directory that `qctl status` lists, have one added to the `roots` "
+               "setting, or use a personal daemon");
         break;
     case ENOSPC:
     case EDQUOT:

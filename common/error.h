@@ -34,7 +34,9 @@
     X(Q_BAD_CONFIG, "bad_config")                                                                  \
     X(Q_NO_DAEMON, "no_daemon")                                                                    \
     X(Q_ALREADY_RUNNING, "already_running")                                                        \
-    X(Q_UNFIT, "internal_error") /* a job plans again, and so never ends with this */              \
+    X(Q_CRASHED, "crashed")                                                                        \
+    X(Q_LOCKED, "database_error") /* it may pass */                                                \
+    X(Q_UNFIT, "internal_error")  /* a job plans again, and so never ends with this */             \
     X(Q_INTERNAL, "internal_error")
 
 enum q_code {
@@ -63,6 +65,10 @@ bool q_code_is_damage(enum q_code code);
 Q_PRINTF(3) void q_error_set(struct q_error *err, enum q_code code, const char *format, ...);
 /* Appends the text of the system error `number`, and a remedy where one is known. */
 Q_PRINTF(3) void q_error_set_system(struct q_error *err, int number, const char *format, ...);
+/* In place of an errno, for a path outside the roots. */
+enum { Q_EOUTSIDE = 4095 };
+/* Makes refusals name the account of a shared daemon. Before any thread starts. */
+void q_error_name_account(const char *account);
 /* Puts "context: " before the message. */
 Q_PRINTF(2) void q_error_prefix(struct q_error *err, const char *format, ...);
 /* Puts "; remedy" after the message. */

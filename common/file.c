@@ -8,6 +8,7 @@
 
 #include "common/numbers.h"
 #include "common/path.h"
+#include "common/roots.h"
 
 static uint64_t nanoseconds(struct timespec time) {
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
@@ -22,7 +23,7 @@ struct q_stamp q_stamp_of(const struct stat *status) {
 static int borrow(const struct q_file *file, struct q_error *err) {
     if (file->held) return file->descriptor;
     const int mode = file->writable ? O_RDWR | O_NOFOLLOW : O_RDONLY;
-    const int descriptor = open(file->path, mode | O_CLOEXEC | O_NONBLOCK);
+    const int descriptor = q_open(file->path, mode | O_NONBLOCK);
     if (descriptor < 0) q_error_set_system(err, errno, "%s: cannot open", file->path);
     return descriptor;
 }
@@ -50,8 +51,10 @@ void q_file_release(struct q_file *file) {
 bool q_file_create(struct q_file *file, mode_t mode, struct q_error *err) {
     q_file_release(file);
     file->writable = true;
-    const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
-    const int descriptor = open(file->path, flags, mode);
+    const int parent = q_open_parent(file->path);
+    const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    const int descriptor = parent < 0 ? -1 : openat(parent, q_path_name(file->path), flags, mode);
+    q_close(parent);
     if (descriptor < 0) return q_fail_system(err, errno, "%s: cannot create", file->path);
     return give_back(file, descriptor, NULL, err);
 }
@@ -123,13 +126,24 @@ bool q_file_sync(const struct q_file *file, struct q_error *err) {
     return descriptor >= 0 && give_back(file, descriptor, fsync(descriptor) ? "sync" : NULL, err);
 }
 
+bool q_file_write_back(const struct q_file *file, struct q_error *err) {
+    const int descriptor = borrow(file, err),
+              how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+    /* An error that this call reports, fsync will not report again. */
+    return descriptor >= 0 &&
+           give_back(file, descriptor,
+                     sync_file_range(descriptor, 0, 0, how) && errno != ENOSYS ? "write" : NULL,
+                     err);
+}
+
 bool q_file_check_unchanged(const struct q_file *file, struct q_error *err) {
     struct stat status;
-    if (stat(file->path, &status) != 0)
-        return q_fail(
-            err, Q_SOURCE_CHANGED,
-            "%s: the file was moved or removed while the job ran; put it back, then retry",
-            file->path);
+    if (!q_path_status(file->path, &status, err))
+        return err->code != Q_DENIED &&
+               q_fail(
+                   err, Q_SOURCE_CHANGED,
+                   "%s: the file was moved or removed while the job ran; put it back, then retry",
+                   file->path);
     const struct q_stamp now = q_stamp_of(&status);
     if (now.size < file->stamp.size)
         return q_fail_truncated(err, file->path, file->stamp.size, now.size);

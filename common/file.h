@@ -40,6 +40,9 @@ bool q_file_write(const struct q_file *file, uint64_t offset, size_t length, con
                   struct q_error *err);
 bool q_file_truncate(const struct q_file *file, uint64_t size, struct q_error *err);
 bool q_file_sync(const struct q_file *file, struct q_error *err);
+/* Waits for the last such call's writes, and starts the newer ones. That keeps a later sync short,
+ * which matters as not even exiting interrupts one. */
+bool q_file_write_back(const struct q_file *file, struct q_error *err);
 
 /* A whole small file, followed by a NUL. One of more than `limit` bytes is refused. */
 char *q_file_load(const char *path, size_t limit, struct q_arena *arena, size_t *size,

@@ -1,13 +1,19 @@
 #include "common/log.h"
 
 #include <stdio.h>
+#include <syslog.h>
 #include <time.h>
 
 #include "common/text.h"
 
 const char *const q_log_level_names[Q_LOG_LEVELS] = {"error", "warning", "info", "debug"};
 
-static enum q_log_level threshold = Q_LOG_INFO;
+static _Atomic enum q_log_level threshold = Q_LOG_INFO;
+static bool to_journal;
+
+void q_log_to_journal(void) {
+    to_journal = true;
+}
 
 void q_log_set_level(enum q_log_level level) {
     threshold = level;
@@ -26,7 +32,11 @@ void q_log(enum q_log_level level, const char *format, ...) {
     struct tm parts;
     const time_t now = time(NULL);
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &parts));
-    fprintf(stderr, "%s %s: %s\n", stamp, q_log_level_names[level], q_buffer_text(&line));
+    static const int priorities[Q_LOG_LEVELS] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
+    if (to_journal)
+        fprintf(stderr, "<%d>%s\n", priorities[level], q_buffer_text(&line));
+    else
+        fprintf(stderr, "%s %s: %s\n", stamp, q_log_level_names[level], q_buffer_text(&line));
     q_buffer_free(&message);
     q_buffer_free(&line);
 }

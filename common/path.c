@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "common/roots.h"
 
 char *q_path_join(struct q_arena *arena, const char *directory, const char *name,
                   struct q_error *err) {
@@ -56,11 +56,19 @@ char *q_path_resolve(struct q_arena *arena, const char *path, struct q_error *er
     return NULL;
 }
 
+static bool look_up(const char *path, int flags, struct stat *status) {
+    const int pinned = q_open(path, O_PATH | flags);
+    const bool found = pinned >= 0 && fstat(pinned, status) == 0;
+    q_close(pinned);
+    return found;
+}
+
 bool q_path_status(const char *path, struct stat *status, struct q_error *err) {
-    if (stat(path, status) == 0) return true;
-    const int number = errno;
+    if (look_up(path, 0, status)) return true;
+    const int number = errno, link = q_open(path, O_PATH | O_NOFOLLOW);
     char target[PATH_MAX];
-    const ssize_t length = readlink(path, target, sizeof target);
+    const ssize_t length = link < 0 ? -1 : readlinkat(link, "", target, sizeof target);
+    q_close(link);
     if (length < 0 || (number != ENOENT && number != ELOOP))
         return q_fail_system(err, number, "%s", path);
     return q_fail(err, Q_MISSING_FILE,
@@ -68,14 +76,18 @@ bool q_path_status(const char *path, struct stat *status, struct q_error *err) {
                   (int)length, target);
 }
 
+bool q_path_link_status(const char *path, struct stat *status) {
+    return look_up(path, O_NOFOLLOW, status);
+}
+
 bool q_path_exists(const char *path) {
     struct stat status;
-    return lstat(path, &status) == 0;
+    return q_path_link_status(path, &status);
 }
 
 bool q_path_is_directory(const char *path) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return look_up(path, 0, &status) && S_ISDIR(status.st_mode);
 }
 
 struct q_identity q_path_identity(const char *path) {
@@ -97,13 +109,20 @@ bool q_path_check_writable(const char *directory, struct q_error *err) {
 
 uint64_t q_path_free_bytes(const char *directory) {
     struct statvfs status;
-    return statvfs(directory, &status) == 0 ? (uint64_t)status.f_bavail * status.f_frsize : 0;
+    /* Some file systems give no figures. */
+    return statvfs(directory, &status) == 0 && status.f_blocks
+               ? (uint64_t)status.f_bavail * status.f_frsize
+               : INT64_MAX;
 }
 
-bool q_directory_each(const char *path, q_entry_visitor *visit, void *context,
-                      struct q_error *err) {
-    DIR *directory = opendir(path);
-    if (!directory) return q_fail_system(err, errno, "%s: cannot list", path);
+/* Takes the descriptor, or -1 with errno set. */
+static bool each_in(int descriptor, const char *path, q_entry_visitor *visit, void *context,
+                    struct q_error *err) {
+    DIR *directory = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!directory) {
+        q_close(descriptor);
+        return q_fail_system(err, errno, "%s: cannot list", path);
+    }
     bool ok = true;
     while (ok) {
         errno = 0;
@@ -117,6 +136,11 @@ bool q_directory_each(const char *path, q_entry_visitor *visit, void *context,
     }
     closedir(directory);
     return ok;
+}
+
+bool q_directory_each(const char *path, q_entry_visitor *visit, void *context,
+                      struct q_error *err) {
+    return each_in(q_open(path, O_RDONLY | O_DIRECTORY), path, visit, context, err);
 }
 
 static bool stop_at_first(void *context, const char *name, struct q_error *err) {
@@ -133,32 +157,73 @@ bool q_directory_make(const char *path, mode_t mode, struct q_error *err) {
     if (q_path_is_directory(path)) return true;
     struct q_arena arena = {0};
     const char *parent = q_path_parent(&arena, path, err);
-    const bool ok = parent && (!*parent || q_directory_make(parent, mode, err));
+    const bool ok =
+        parent && (!*parent || strcmp(parent, path) == 0 || q_directory_make(parent, mode, err));
     q_arena_free(&arena);
-    return ok && (mkdir(path, mode) == 0 || (errno == EEXIST && q_path_is_directory(path)) ||
-                  q_fail_system(err, errno, "%s: cannot make the directory", path));
+    if (!ok) return false;
+    const int holder = q_open_parent(path);
+    const bool made = holder >= 0 && mkdirat(holder, q_path_name(path), mode) == 0;
+    q_close(holder);
+    return made || (errno == EEXIST && q_path_is_directory(path)) ||
+           q_fail_system(err, errno, "%s: cannot make the directory", path);
 }
 
 bool q_directory_sync(const char *path, struct q_error *err) {
     return q_file_sync(&(struct q_file){.path = path}, err);
 }
 
+bool q_path_sync_name(const char *path, struct q_error *err) {
+    char parent[PATH_MAX];
+    snprintf(parent, sizeof parent, "%.*s", (int)(q_path_name(path) - path), path);
+    return q_directory_sync(parent, err);
+}
+
 bool q_path_rename(const char *from, const char *to, bool replace, struct q_error *err) {
-    int status = renameat2(AT_FDCWD, from, AT_FDCWD, to, replace ? 0 : RENAME_NOREPLACE);
+    const int old_parent = q_open_parent(from),
+              new_parent = old_parent < 0 ? -1 : q_open_parent(to);
+    const char *old_name = q_path_name(from), *new_name = q_path_name(to);
+    int status = new_parent < 0 ? -1
+                                : renameat2(old_parent, old_name, new_parent, new_name,
+                                            replace ? 0 : RENAME_NOREPLACE);
     /* NFS has no RENAME_NOREPLACE. */
-    if (status != 0 && errno == EINVAL && !q_path_exists(to)) status = rename(from, to);
+    if (status != 0 && errno == EINVAL && !q_path_exists(to))
+        status = renameat(old_parent, old_name, new_parent, new_name);
+    q_close(old_parent);
+    q_close(new_parent);
     if (status == 0) return true;
     if (errno == EEXIST)
         return q_fail(err, Q_OUTPUT_EXISTS, "%s appeared meanwhile; move it away, then retry", to);
     return q_fail_system(err, errno, "cannot rename %s to %s", from, to);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
+struct removal {
+    int parent;
+    const char *path; /* of the whole tree */
+};
+
+/* By descriptors, so that a link put in a directory's place meanwhile leads nowhere. */
+static bool remove_entry(void *context, const char *name, struct q_error *err) {
+    const struct removal *from = context;
+    if (unlinkat(from->parent, name, 0) == 0 || errno == ENOENT) return true;
+    if (errno == EISDIR) {
+        struct removal inner = {
+            openat(from->parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
+            from->path};
+        if (!each_in(inner.parent, from->path, remove_entry, &inner, err)) return false;
+        if (unlinkat(from->parent, name, AT_REMOVEDIR) == 0) return true;
+    }
+    return q_fail_system(err, errno, "%s: cannot remove", from->path);
 }
 
 bool q_path_remove(const char *path, struct q_error *err) {
-    return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
-           q_fail_system(err, errno, "%s: cannot remove", path);
+    struct removal removal = {q_open_parent(path), path};
+    const bool ok = removal.parent >= 0
+                        ? remove_entry(&removal, q_path_name(path), err)
+                        : errno == ENOENT || q_fail_system(err, errno, "%s: cannot remove", path);
+    q_close(removal.parent);
+    return ok;
+}
+
+bool q_path_remove_for_good(const char *path, struct q_error *err) {
+    return !q_path_exists(path) || (q_path_remove(path, err) && q_path_sync_name(path, err));
 }

@@ -23,6 +23,8 @@ char *q_path_resolve(struct q_arena *arena, const char *path, struct q_error *er
 
 /* Follows links. */
 bool q_path_status(const char *path, struct stat *status, struct q_error *err);
+/* Of a link itself. */
+bool q_path_link_status(const char *path, struct stat *status);
 /* A dangling link exists. */
 bool q_path_exists(const char *path);
 bool q_path_is_directory(const char *path);
@@ -43,7 +45,12 @@ bool q_directory_is_empty(const char *path);
 bool q_directory_make(const char *path, mode_t mode, struct q_error *err);
 bool q_directory_sync(const char *path, struct q_error *err);
 
+/* Syncs the directory that holds an absolute path. */
+bool q_path_sync_name(const char *path, struct q_error *err);
+
 /* Without `replace`, fails with Q_OUTPUT_EXISTS if `to` is there. */
 bool q_path_rename(const char *from, const char *to, bool replace, struct q_error *err);
 /* Removes a file or a whole tree, never following links. An absent path is no error. */
 bool q_path_remove(const char *path, struct q_error *err);
+/* The same, so that not even a power cut brings it back. */
+bool q_path_remove_for_good(const char *path, struct q_error *err);

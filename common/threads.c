@@ -13,6 +13,10 @@ bool q_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
                     struct q_error *err) {
     sigset_t all, before;
     sigfillset(&all);
+    /* A fault that is blocked kills the process without its handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGSYS};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int status = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -7,7 +7,7 @@
 
 double q_seconds_now(void);
 
-/* The thread takes no signals: those belong to the main thread. */
+/* The thread takes no signals but its own faults: the others belong to the main thread. */
 bool q_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                     struct q_error *err);
 

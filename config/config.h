@@ -10,7 +10,9 @@ enum q_cpu_kernels { Q_KERNELS_AUTO, Q_KERNELS_PORTABLE };
 struct q_config {
     const char *file; /* the one that was read, or NULL */
     const char *socket, *state_dir;
-    int64_t threads, memory_mib, max_running_jobs, idle_exit_seconds;
+    const char *group;        /* that a shared daemon serves; NULL for a personal one */
+    const char *const *roots; /* ends with NULL; NULL if there are none */
+    int64_t threads, memory_mib, max_running_jobs, idle_exit_seconds, retention_days;
     const char *gpu_module; /* a flag only, as it is code to run */
     uint64_t gpus;          /* a bit for each device number */
     int64_t gpu_memory_mib;
@@ -32,7 +34,12 @@ bool q_config_complete(struct q_config *config, struct q_error *err);
 void q_config_print(const struct q_config *config, struct q_buffer *out);
 void q_config_free(struct q_config *config);
 
-/* Whether a YAML list may give the key its value, with commas between. */
-bool q_config_takes_list(const char *key);
+/* Only some keys take a list. */
+bool q_config_set_list(struct q_config *config, const char *key, const char *const *values,
+                       size_t count, const char *directory, struct q_error *err);
+/* The next key after `last`, or from NULL the first, that differs and that a reload cannot change.
+ */
+const char *q_config_next_needing_restart(const struct q_config *a, const struct q_config *b,
+                                          const char *last);
 /* The key's proper spelling: letter case is ignored, and so is - for _. */
 const char *q_config_key(const char *typed, struct q_error *err);

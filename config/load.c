@@ -4,16 +4,16 @@
 #include "config/config.h"
 
 static bool apply_list(struct q_config *config, const char *key, const struct q_json *list,
-                       struct q_error *err) {
-    struct q_buffer joined = {0};
-    Q_JSON_EACH (item, list)
-        q_buffer_printf(&joined, "%s%s", joined.length ? ", " : "",
-                        item->text ? item->text : "[...]");
-    const bool ok =
-        q_buffer_ok(&joined, err) &&
-        q_config_set(config, key, list->count ? q_buffer_text(&joined) : "none", NULL, err);
-    q_buffer_free(&joined);
-    return ok;
+                       const char *directory, struct q_error *err) {
+    const char **values = q_arena_alloc(&config->arena, list->count, sizeof *values, err),
+               **value = values;
+    if (!values) return false;
+    Q_JSON_EACH (item, list) {
+        if (item->type != Q_JSON_STRING)
+            return q_fail(err, Q_BAD_CONFIG, "%s has an item that is not one value", key);
+        *value++ = item->text;
+    }
+    return q_config_set_list(config, key, values, list->count, directory, err);
 }
 
 static bool apply(struct q_config *config, const struct q_json *root, const struct q_json *entry,
@@ -24,9 +24,8 @@ static bool apply(struct q_config *config, const struct q_json *root, const stru
         if (q_config_key(earlier->key, err) == key)
             return q_fail(err, Q_BAD_CONFIG, "%s is also set on line %u; keep one", key,
                           earlier->line);
-    if (entry->type == Q_JSON_ARRAY && q_config_takes_list(key))
-        return apply_list(config, key, entry, err);
-    if (entry->type == Q_JSON_OBJECT || entry->type == Q_JSON_ARRAY)
+    if (entry->type == Q_JSON_ARRAY) return apply_list(config, key, entry, directory, err);
+    if (entry->type == Q_JSON_OBJECT)
         return q_fail(err, Q_BAD_CONFIG, "%s takes one value, on the same line", key);
     return q_config_set(config, key, entry->text, directory, err);
 }
@@ -39,9 +38,9 @@ bool q_config_load(struct q_config *config, const char *path, struct q_error *er
     }
     const char *absolute = q_path_absolute(arena, path, err);
     const char *directory = absolute ? q_path_parent(arena, absolute, err) : NULL;
-    const struct q_json *root = directory ? q_yaml_load(path, arena, err) : NULL;
+    const struct q_json *root = directory ? q_yaml_load(absolute, arena, err) : NULL;
     if (!root) return false;
-    config->file = path;
+    config->file = absolute;
     if (root->type != Q_JSON_OBJECT && root->type != Q_JSON_NULL)
         return q_fail(err, Q_BAD_CONFIG,
                       "%s:%u: expected lines of `key: value`, with a space after the colon", path,

@@ -1,6 +1,7 @@
 # quantd's settings. Every key is optional, and this file shows the defaults.
 # Copy it to ~/.config/quantd/quantd.yaml, or pass it with `quantd --config FILE`.
-# `quantd --check-config` tells you whether it is right. Restart the daemon after a change.
+# `quantd --check-config` tells you whether it is right. After a change, send SIGHUP
+# (`systemctl reload`); the log names any setting that needs a restart.
 
 # Worker threads. `auto` is one for each processor that the daemon may use.
 threads: auto
@@ -19,6 +20,9 @@ checkpoint_seconds: 5
 # Exit after this many seconds with no client and no job to run. 0 means never.
 idle_exit_seconds: 0
 
+# Forget jobs, and their results, this many days after they ended. 0 means never.
+retention_days: 0
+
 # `auto` uses AVX2 where the processor has it. `portable` uses plain C, which is
 # slower and gives the same bytes.
 cpu_kernels: auto
@@ -31,6 +35,13 @@ gpu_memory_mib: 512
 
 # error, warning, info or debug. The log goes to standard error.
 log_level: info
+
+# Serve the members of this group, as a shared daemon. Without it, only its own user.
+# group: quantd
+
+# The only directories that jobs may touch. A shared daemon needs some. A personal one
+# with none goes wherever its user can.
+roots: []
 
 # Where the database and the journals of unfinished jobs are kept.
 # The default is $XDG_STATE_HOME/quantd. A relative path starts at this file.

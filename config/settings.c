@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <grp.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <stddef.h>
@@ -13,11 +14,12 @@
 #include "common/path.h"
 #include "config/config.h"
 
-enum type { COUNT, COUNT_OR_AUTO, SECONDS, CHOICE, PATH, DEVICES };
+enum type { COUNT, COUNT_OR_AUTO, SECONDS, CHOICE, NAME, PATH, PATHS, DEVICES };
 
 struct setting {
     const char *key;
     size_t offset;
+    bool needs_restart;
     enum type type;
     int64_t least, most;
     const char *const *choices; /* from 0 to `most` */
@@ -25,19 +27,23 @@ struct setting {
 
 static const char *const kernel_names[] = {"auto", "portable"};
 
-#define FIELD(name) #name, offsetof(struct q_config, name)
+#define FIELD(name) #name, offsetof(struct q_config, name), false
+#define FIXED(name) #name, offsetof(struct q_config, name), true
 static const struct setting settings[] = {
-    {FIELD(threads), COUNT_OR_AUTO, 1, 1024},
+    {FIXED(threads), COUNT_OR_AUTO, 1, 1024},
     {FIELD(memory_mib), COUNT_OR_AUTO, 1, 1 << 26},
     {FIELD(max_running_jobs), COUNT, 1, 256},
     {FIELD(checkpoint_seconds), SECONDS, 0, 3600},
     {FIELD(idle_exit_seconds), COUNT, 0, 31536000},
-    {FIELD(cpu_kernels), CHOICE, 0, Q_COUNT(kernel_names) - 1, kernel_names},
-    {FIELD(gpus), DEVICES, 0, 15},
-    {FIELD(gpu_memory_mib), COUNT, 32, 1 << 20},
+    {FIELD(retention_days), COUNT, 0, 36500},
+    {FIXED(cpu_kernels), CHOICE, 0, Q_COUNT(kernel_names) - 1, kernel_names},
+    {FIXED(gpus), DEVICES, 0, 15},
+    {FIXED(gpu_memory_mib), COUNT, 32, 1 << 20},
     {FIELD(log_level), CHOICE, 0, Q_LOG_LEVELS - 1, q_log_level_names},
-    {FIELD(state_dir), PATH},
-    {FIELD(socket), PATH},
+    {FIXED(group), NAME},
+    {FIELD(roots), PATHS},
+    {FIXED(state_dir), PATH},
+    {FIXED(socket), PATH},
 };
 
 void q_config_init(struct q_config *config) {
@@ -62,12 +68,6 @@ static const struct setting *find_setting(const char *typed, struct q_error *err
 const char *q_config_key(const char *typed, struct q_error *err) {
     const struct setting *setting = find_setting(typed, err);
     return setting ? setting->key : NULL;
-}
-
-bool q_config_takes_list(const char *key) {
-    struct q_error ignored;
-    const struct setting *setting = find_setting(key, &ignored);
-    return setting && setting->type == DEVICES;
 }
 
 static bool set_devices(const struct setting *setting, const char *value, uint64_t *field,
@@ -115,6 +115,9 @@ static bool set_choice(const struct setting *setting, const char *value, int64_t
 
 static bool set_path(struct q_arena *arena, const char *value, const char *directory,
                      const char **field, struct q_error *err) {
+    if (*value == '$')
+        return q_fail(err, Q_BAD_CONFIG,
+                      "variables are not expanded; write the path out, or start it with ~/");
     if (q_starts_with(value, "~/") && q_environment("HOME")) {
         directory = q_environment("HOME");
         value += strlen("~/");
@@ -132,10 +135,11 @@ bool q_config_set(struct q_config *config, const char *key, const char *value,
     if (!*value)
         return q_fail(err, Q_BAD_CONFIG, "%s has no value; give one, or leave the key out",
                       setting->key);
-    if (setting->type == PATH && *value == '$')
-        return q_fail(err, Q_BAD_CONFIG,
-                      "%s: variables are not expanded; write the path out, or start it with ~/",
-                      setting->key);
+    if (setting->type == PATHS) return q_config_set_list(config, key, &value, 1, directory, err);
+    if (setting->type == NAME) {
+        *(const char **)field = q_arena_copy(&config->arena, value, strlen(value), err);
+        return *(const char **)field != NULL;
+    }
     if (setting->type == PATH) return set_path(&config->arena, value, directory, field, err);
     if (setting->type == DEVICES) return set_devices(setting, value, field, err);
     if (setting->type == CHOICE) return set_choice(setting, value, field, err);
@@ -158,24 +162,93 @@ bool q_config_set(struct q_config *config, const char *key, const char *value,
                   setting->least, setting->most, setting->type == COUNT_OR_AUTO ? ", or auto" : "");
 }
 
+static bool set_paths(struct q_config *config, const char *const *values, size_t count,
+                      const char *directory, const char *const **field, struct q_error *err) {
+    const char **paths = q_arena_alloc(&config->arena, count + 1, sizeof *paths, err);
+    for (size_t i = 0; paths && i < count; i++) {
+        if (!*values[i] || strstr(values[i], ",/") || strstr(values[i], " /") ||
+            strstr(values[i], ":/"))
+            return q_fail(err, Q_BAD_CONFIG,
+                          "\"%.200s\" is not one directory; write several as a list, such as "
+                          "[/srv/models, /data]",
+                          values[i]);
+        if (!set_path(&config->arena, values[i], directory, &paths[i], err)) return false;
+    }
+    *field = count ? paths : NULL;
+    return paths != NULL;
+}
+
+bool q_config_set_list(struct q_config *config, const char *key, const char *const *values,
+                       size_t count, const char *directory, struct q_error *err) {
+    const struct setting *setting = find_setting(key, err);
+    if (!setting) return false;
+    void *field = (char *)config + setting->offset;
+    if (setting->type == PATHS) return set_paths(config, values, count, directory, field, err);
+    if (setting->type != DEVICES)
+        return q_fail(err, Q_BAD_CONFIG, "%s takes one value, on the same line", setting->key);
+    uint64_t all = 0, one;
+    for (size_t i = 0; i < count; i++, all |= one)
+        if (!set_devices(setting, values[i], &one, err)) return false;
+    *(uint64_t *)field = all;
+    return true;
+}
+
+static bool differs(const struct setting *setting, const void *a, const void *b) {
+    if (setting->type != NAME && setting->type != PATH)
+        return *(const int64_t *)a != *(const int64_t *)b;
+    const char *first = *(const char *const *)a, *second = *(const char *const *)b;
+    return first && second ? strcmp(first, second) != 0 : first != second;
+}
+
+const char *q_config_next_needing_restart(const struct q_config *a, const struct q_config *b,
+                                          const char *last) {
+    for (const struct setting *setting = settings; setting < settings + Q_COUNT(settings);
+         setting++) {
+        if (!last && setting->needs_restart &&
+            differs(setting, (const char *)a + setting->offset, (const char *)b + setting->offset))
+            return setting->key;
+        if (last == setting->key) last = NULL;
+    }
+    return NULL;
+}
+
 bool q_config_complete(struct q_config *config, struct q_error *err) {
     cpu_set_t usable;
     if (!config->threads)
         config->threads =
             sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
     if (!config->memory_mib) config->memory_mib = sysconf(_SC_PHYS_PAGES) * getpagesize() / 2 >> 20;
+    if (config->group && !getgrnam(config->group))
+        return q_fail(err, Q_BAD_CONFIG,
+                      "there is no group \"%.200s\"; create it, or remove the `group` setting",
+                      config->group);
     if (!config->state_dir) config->state_dir = q_default_state_directory(&config->arena, err);
     if (!config->state_dir) return false;
     if (!config->socket) config->socket = q_default_socket(&config->arena, config->state_dir, err);
     return config->socket && q_socket_address(config->socket, &(struct sockaddr_un){0}, err);
 }
 
+static void print_paths(const char *const *paths, struct q_buffer *out) {
+    q_buffer_add_text(out, "[");
+    for (; paths && *paths; paths++) {
+        q_add_printable(out, *paths);
+        if (paths[1]) q_buffer_add_text(out, ", ");
+    }
+    q_buffer_add_text(out, "]");
+}
+
 void q_config_print(const struct q_config *config, struct q_buffer *out) {
     for (const struct setting *setting = settings; setting < settings + Q_COUNT(settings);
          setting++) {
         const void *field = (const char *)config + setting->offset;
+        if (setting->type == NAME && !*(const char *const *)field) {
+            q_buffer_printf(out, "# %s: none, so the daemon is personal\n", setting->key);
+            continue;
+        }
         q_buffer_printf(out, "%s: ", setting->key);
-        if (setting->type == PATH)
+        if (setting->type == PATHS)
+            print_paths(*(const char *const *const *)field, out);
+        else if (setting->type == PATH || setting->type == NAME)
             q_add_printable(out, *(const char *const *)field);
         else if (setting->type == CHOICE)
             q_buffer_add_text(out, setting->choices[*(const int64_t *)field]);

@@ -77,7 +77,7 @@ void q_call_parse(struct q_call *call, const char *line, size_t length) {
     struct q_error err;
     const int number = understand(call, line, length, &err);
     if (!number) return;
-    err.code = Q_INVALID;
+    if (err.code != Q_NO_MEMORY) err.code = Q_INVALID;
     q_log(Q_LOG_DEBUG, "bad request: %s", err.message);
     reply_with_error(call, number, &err);
 }
@@ -118,9 +118,9 @@ void q_call_begin_event(const struct q_call *call, const char *method, struct q_
 bool q_call_send_event(struct q_call *call, struct q_writer *event, bool optional,
                        struct q_error *err) {
     struct q_buffer line = end_message(event);
-    const bool whole = q_buffer_ok(&line, err);
+    bool whole = q_buffer_ok(&line, err);
     if (whole && call->id)
-        call->caller->send(call->caller, line, optional);
+        whole = call->caller->send(call->caller, line, optional, err);
     else
         q_buffer_free(&line);
     return whole && (!call->caller->gone || q_fail(err, Q_STOPPED, "the client has gone"));

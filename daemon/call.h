@@ -2,10 +2,15 @@
 #pragma once
 
 #include "daemon/queue.h"
+#include "daemon/upkeep.h"
 #include "workers/gpu/devices.h"
 
 struct q_daemon {
-    struct q_config config;
+    struct q_config config; /* as it was at the start */
+    _Atomic int64_t idle_exit_seconds, retention_days;
+    const char *socket;
+    gid_t group; /* if it is shared */
+    struct q_upkeep upkeep;
     struct q_kernels kernels;
     struct q_gpus gpus;
     struct q_store store;
@@ -35,11 +40,11 @@ const struct q_method *q_method_named(const char *name, struct q_error *err);
 
 /* What a call knows of its connection. */
 struct q_caller {
-    uid_t user;
+    struct q_user user;
     atomic_bool gone;
     /* From the call's thread. Takes the line. While the client is behind with its reading, drops
      * the line if `optional`, and otherwise waits. */
-    void (*send)(struct q_caller *caller, struct q_buffer line, bool optional);
+    bool (*send)(struct q_caller *caller, struct q_buffer line, bool optional, struct q_error *err);
 };
 
 struct q_call {

@@ -23,6 +23,7 @@ struct q_connection {
     struct q_server *server;
     struct q_connection *next;
     uv_pipe_t pipe;
+    struct q_arena arena;
     struct q_buffer input;
     size_t consumed, scanned; /* of the input: taken as requests, and known to hold no newline */
     double heard_at;
@@ -53,6 +54,7 @@ static void free_if_done(struct q_connection *connection) {
     *link = connection->next;
     server->connection_count--;
     q_buffer_free(&connection->input);
+    q_arena_free(&connection->arena);
     q_free(connection);
     q_server_connection_ended(server);
 }
@@ -118,7 +120,8 @@ static void post_to_loop(struct q_post *post) {
     pthread_mutex_unlock(&server->lock);
 }
 
-static void send_line(struct q_caller *caller, struct q_buffer line, bool optional) {
+static bool send_line(struct q_caller *caller, struct q_buffer line, bool optional,
+                      struct q_error *err) {
     struct q_connection *connection = (struct q_connection *)caller;
     struct q_server *server = connection->server;
     pthread_mutex_lock(&server->lock);
@@ -127,14 +130,14 @@ static void send_line(struct q_caller *caller, struct q_buffer line, bool option
     const bool wanted = !caller->gone && (!optional || connection->backlog <= BACKLOG_BYTES);
     pthread_mutex_unlock(&server->lock);
 
-    struct q_error ignored;
-    struct q_post *post = wanted ? q_alloc(1, sizeof *post, &ignored) : NULL;
+    struct q_post *post = wanted ? q_alloc(1, sizeof *post, err) : NULL;
     if (post) {
         *post = (struct q_post){.connection = connection, .line = line};
         post_to_loop(post);
     } else {
         q_buffer_free(&line);
     }
+    return post || !wanted;
 }
 
 static void *run_call(void *argument) {
@@ -282,23 +285,24 @@ static void proceed(struct q_connection *connection) {
         hang_up(connection);
 }
 
+/* The socket's mode says the same, but it may have been made by someone else. */
 static bool identify(struct q_connection *connection) {
+    const struct q_daemon *daemon = connection->server->daemon;
+    struct q_user *user = &connection->caller.user;
     uv_os_fd_t descriptor;
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (uv_fileno((uv_handle_t *)&connection->pipe, &descriptor) != 0 ||
-        getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
-        return false;
-    connection->caller.user = peer.uid;
-    return peer.uid == geteuid() || peer.uid == 0;
+    struct q_error ignored;
+    return uv_fileno((uv_handle_t *)&connection->pipe, &descriptor) == 0 &&
+           q_user_of_peer(descriptor, user, &connection->arena, &ignored) &&
+           (q_user_is_trusted(user) ||
+            (daemon->config.group && q_user_in_group(user, daemon->group)));
 }
 
 void q_connection_accept(struct q_server *server) {
     struct q_error err;
     struct q_connection *connection = q_alloc(1, sizeof *connection, &err);
+    /* libuv accepts nobody else until this client is taken, which the next tick tries again. */
+    server->accept_is_due = !connection;
     if (!connection) {
-        /* libuv accepts nobody else until this client is taken. */
-        q_server_stop(server, err.message);
         return;
     }
     *connection = (struct q_connection){

@@ -72,7 +72,7 @@ bool q_control_submit(struct q_queue *queue, struct q_job_row *row, struct q_err
     struct q_entry *entry = vetted_entry(queue, &named, err);
     pthread_mutex_lock(&queue->changes);
     const bool looked =
-        q_reader_job_with_key(queue->store->path, row->owner, row->key, &named.id, err);
+        q_reader_job_with_key(queue->store->path, row->owner.id, row->key, &named.id, err);
     const bool repeated = looked && named.id;
     const bool admitted = looked && !repeated && entry && admit(queue, entry, &named, err);
     pthread_mutex_unlock(&queue->changes);
@@ -154,6 +154,7 @@ static bool queue_again(void *context, const struct q_job_row *row, struct q_err
         q_entry_free(entry);
         return false;
     }
+    entry->crashes = 0;
     q_queue_add(queue, entry);
     return true;
 }
@@ -176,4 +177,16 @@ bool q_control_remove(struct q_queue *queue, int64_t job, struct q_error *err) {
     pthread_mutex_lock(&queue->changes);
     return finish_change(queue, check_ended(queue, job, err) &&
                                     q_store_remove_job(queue->store, job, err));
+}
+
+bool q_control_prune(struct q_queue *queue, const uid_t *owner, int64_t seconds, uint64_t *removed,
+                     struct q_error *err) {
+    bool ok = true;
+    *removed = 0;
+    for (uint64_t batch = 1; ok && batch && !queue->stopping; *removed += batch) {
+        pthread_mutex_lock(&queue->changes);
+        ok = q_store_prune(queue->store, owner, seconds, &batch, err);
+        pthread_mutex_unlock(&queue->changes);
+    }
+    return ok && q_store_prune_directories(queue->store, err);
 }

@@ -1,26 +1,39 @@
 /* Turns a job as it is stored into one that can run. */
+#include <inttypes.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "daemon/queue.h"
 #include "daemon/reader.h"
+
+/* Another program's lock on the database holds a job up, and does not cost it its work. */
+static bool waits_out(const struct q_entry *entry, struct q_error *err) {
+    if (err->code != Q_LOCKED) return false;
+    q_log(Q_LOG_WARNING, "job %" PRId64 " is waiting: %s", entry->id, err->message);
+    return entry->job.stop == Q_KEEP_GOING || q_fail(err, Q_STOPPED, "stopped");
+}
 
 static bool record(void *context, const struct q_result *results, size_t count,
                    struct q_error *err) {
     struct q_entry *entry = context;
+    while (
+        !q_store_add_results(entry->queue->store, entry->id, entry->results, results, count, err))
+        if (!waits_out(entry, err)) return false;
     entry->results += count;
-    return q_store_add_results(entry->queue->store, entry->id, entry->results - count, results,
-                               count, err);
+    return true;
 }
 
 static bool forget(void *context, struct q_error *err) {
     struct q_entry *entry = context;
     entry->results = 0;
-    return q_store_start_run(entry->queue->store, entry->id, err);
+    while (!q_store_start_run(entry->queue->store, entry->id, err))
+        if (!waits_out(entry, err)) return false;
+    return true;
 }
 
-static bool wrote(void *context, const char *identity) {
+static bool wrote(void *context, const char *identity, bool *answer, struct q_error *err) {
     const struct q_entry *entry = context;
-    return q_reader_has_published(entry->queue->store->path, identity);
+    return q_reader_has_published(entry->queue->store->path, identity, answer, err);
 }
 
 static bool keep(struct q_entry *entry, const char *text, const char **copy, struct q_error *err) {
@@ -39,12 +52,16 @@ static bool fill(struct q_entry *entry, const struct q_job_row *row, struct q_er
         return false;
     job->journal_path = q_path_join(&entry->arena, entry->queue->journals, job->token, err);
     job->priority = row->priority;
-    job->checkpoint_seconds = entry->queue->config->checkpoint_seconds;
+    job->owner = row->owner;
+    job->owner.groups =
+        q_arena_copy(&entry->arena, row->owner.groups, row->owner.group_count * sizeof(gid_t), err);
+    job->for_group = entry->queue->config->group != NULL;
+    entry->crashes = row->deaths.crashes;
     job->pool = entry->queue->pool;
     job->gpus = entry->queue->gpus;
     job->budget = &entry->queue->budget;
     job->host = (struct q_job_host){entry, record, forget, wrote};
-    return job->journal_path &&
+    return job->journal_path && job->owner.groups &&
            q_request_parse(&job->request, row->kind, source, destination, options, err);
 }
 

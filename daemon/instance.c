@@ -9,10 +9,14 @@
 
 #include "common/endpoint.h"
 #include "common/path.h"
+#include "daemon/systemd.h"
 
 bool q_instance_lock(struct q_instance *instance, struct q_config *config, struct q_error *err) {
     const char *path = q_path_join(&config->arena, config->state_dir, "quantd.lock", err);
-    if (!path || !q_directory_make(config->state_dir, 0700, err)) return false;
+    const bool is_new = !q_path_exists(config->state_dir);
+    if (!path || !q_directory_make(config->state_dir, config->group ? 0750 : 0700, err) ||
+        (is_new && !q_path_sync_name(config->state_dir, err)))
+        return false;
     instance->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (instance->lock < 0) return q_fail_system(err, errno, "%s: cannot open", path);
     if (flock(instance->lock, LOCK_EX | LOCK_NB) == 0)
@@ -43,27 +47,42 @@ static bool clear_stale(const char *path, struct q_error *err) {
                   "another daemon is already listening on %s; choose another --socket", path);
 }
 
-bool q_instance_listen(struct q_instance *instance, const char *path, struct q_error *err) {
-    struct sockaddr_un address;
+static bool take_passed(struct q_instance *instance, struct q_error *err) {
+    socklen_t size = sizeof instance->address - 1;
+    return (getsockname(instance->listener, (struct sockaddr *)&instance->address, &size) == 0 &&
+            instance->address.sun_family == AF_UNIX) ||
+           q_fail(err, Q_BAD_CONFIG,
+                  "the socket that systemd passed is not a Unix one; give ListenStream a path");
+}
+
+bool q_instance_listen(struct q_instance *instance, const char *path, const gid_t *group,
+                       struct q_error *err) {
+    instance->listener = q_systemd_socket();
+    if (instance->listener >= 0) return take_passed(instance, err);
     struct q_arena arena = {0};
     const char *directory = q_path_parent(&arena, path, err);
-    const bool ready = directory && q_directory_make(directory, 0700, err) &&
-                       q_socket_address(path, &address, err) && clear_stale(path, err);
+    const bool ready = directory && q_directory_make(directory, group ? 0755 : 0700, err) &&
+                       q_socket_address(path, &instance->address, err) && clear_stale(path, err);
     q_arena_free(&arena);
     if (!ready) return false;
     /* Linux gives the file the mode that the socket has when it is bound. */
     instance->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (instance->listener < 0 || fchmod(instance->listener, 0600) != 0 ||
-        bind(instance->listener, (struct sockaddr *)&address, sizeof address) != 0)
+    if (instance->listener < 0 || fchmod(instance->listener, group ? 0660 : 0600) != 0 ||
+        bind(instance->listener, (struct sockaddr *)&instance->address, sizeof instance->address) !=
+            0)
         return q_fail_system(err, errno, "%s: cannot make the socket", path);
-    instance->socket = path;
+    instance->made_socket = true;
+    if (group && lchown(path, (uid_t)-1, *group) != 0)
+        return q_fail(
+            err, Q_BAD_CONFIG,
+            "%s: cannot give the socket to the `group`; make the daemon's account a member", path);
     return listen(instance->listener, SOMAXCONN) == 0 ||
            q_fail_system(err, errno, "%s: cannot listen", path);
 }
 
 void q_instance_stop_listening(struct q_instance *instance) {
-    if (instance->socket) unlink(instance->socket);
-    instance->socket = NULL;
+    if (instance->made_socket) unlink(instance->address.sun_path);
+    instance->made_socket = false;
 }
 
 void q_instance_unlock(struct q_instance *instance) {

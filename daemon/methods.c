@@ -25,6 +25,7 @@ static const struct q_method methods[] = {
     {"retry", Q_IN_TURN, q_method_retry, latest_job},
     {"cancel", Q_IN_TURN, q_method_cancel, named_job},
     {"rm", Q_IN_TURN, q_method_rm, named_job},
+    {"prune", Q_IN_TURN, q_method_prune, PARAMS({"older_than_seconds", Q_FIELD_INTEGER, true})},
     {"show", Q_IN_TURN, q_method_show, latest_job},
     {"jobs", Q_IN_TURN, q_method_jobs,
      PARAMS({"limit", Q_FIELD_INTEGER}, {"unawaited", Q_FIELD_FLAG})},

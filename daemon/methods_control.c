@@ -27,6 +27,7 @@ bool q_method_submit(struct q_call *call, struct q_writer *result, struct q_erro
     if (priority < -PRIORITY_LIMIT || priority > PRIORITY_LIMIT)
         return q_fail(err, Q_INVALID, "priority must be from %d to %d", -PRIORITY_LIMIT,
                       PRIORITY_LIMIT);
+    if (priority > 0 && !q_call_is_privileged(call, "a priority above 0", err)) return false;
     const char *kind = q_json_text(params, "kind", "");
     const bool compares = strcmp(kind, q_job_verify.name) == 0;
     if (q_json_get(params, compares ? "destination" : "candidate"))
@@ -74,7 +75,8 @@ static bool follow(struct q_call *call, bool with_progress, struct q_writer *res
         }
         q_queue_wait(queue, job, q_seconds_now() + PROGRESS_SECONDS);
     }
-    if (!q_store_mark_awaited(queue->store, job, err)) q_log(Q_LOG_WARNING, "%s", err->message);
+    if (!q_store_mark_awaited(queue->store, job, call->caller->user.id, err))
+        q_log(Q_LOG_WARNING, "%s", err->message);
     return q_put_job(call, job, result, err);
 }
 
@@ -89,7 +91,7 @@ bool q_method_wait(struct q_call *call, struct q_writer *result, struct q_error 
 static bool change(struct q_call *call, q_control *control, struct q_writer *result,
                    struct q_error *err) {
     int64_t job;
-    return q_call_job(call, &job, err) && control(&call->daemon->queue, job, err) &&
+    return q_call_own_job(call, &job, err) && control(&call->daemon->queue, job, err) &&
            q_put_job(call, job, result, err);
 }
 
@@ -112,6 +114,17 @@ bool q_method_retry(struct q_call *call, struct q_writer *result, struct q_error
 bool q_method_rm(struct q_call *call, struct q_writer *result, struct q_error *err) {
     int64_t job;
     q_put_flag(result, "removed", true);
-    return q_call_job(call, &job, err) && q_put_job(call, job, result, err) &&
+    return q_call_own_job(call, &job, err) && q_put_job(call, job, result, err) &&
            q_control_remove(&call->daemon->queue, job, err);
+}
+
+bool q_method_prune(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    const int64_t seconds = q_json_integer(call->params, "older_than_seconds", 0);
+    const uid_t caller = call->caller->user.id;
+    uint64_t removed;
+    if (seconds < 0) return q_fail(err, Q_INVALID, "older_than_seconds must be 0 or more");
+    if (!q_control_prune(&call->daemon->queue, caller ? &caller : NULL, seconds, &removed, err))
+        return false;
+    q_put_count(result, "removed", removed);
+    return true;
 }

@@ -3,6 +3,7 @@
 
 #include "common/endpoint.h"
 #include "common/numbers.h"
+#include "common/roots.h"
 #include "common/threads.h"
 #include "daemon/methods.h"
 #include "workers/formats/qz.h"
@@ -25,7 +26,9 @@ bool q_method_status(struct q_call *call, struct q_writer *result, struct q_erro
     q_method_hello(call, result, err);
     q_put_integer(result, "pid", getpid());
     q_put_count(result, "uptime_seconds", (uint64_t)(q_seconds_now() - daemon->started));
-    q_put_text(result, "socket", daemon->config.socket);
+    q_put_text(result, "socket", daemon->socket);
+    q_put_text(result, "group", daemon->config.group);
+    q_roots_describe(result);
     q_put_text(result, "state_dir", daemon->config.state_dir);
     q_put_text(result, "database", daemon->store.path);
     q_put_integer(result, "threads", daemon->config.threads);
@@ -44,8 +47,14 @@ bool q_method_status(struct q_call *call, struct q_writer *result, struct q_erro
     return true;
 }
 
+bool q_call_is_privileged(const struct q_call *call, const char *what, struct q_error *err) {
+    return q_user_is_trusted(&call->caller->user) ||
+           q_fail(err, Q_DENIED, "on a shared daemon, %s needs root or the daemon's own account",
+                  what);
+}
+
 bool q_method_shutdown(struct q_call *call, struct q_writer *result, struct q_error *err) {
-    (void)err;
+    if (!q_call_is_privileged(call, "shutdown", err)) return false;
     size_t counts[Q_STATES];
     q_queue_census(&call->daemon->queue, counts, NULL, 0);
     q_put_integer(result, "pid", getpid());

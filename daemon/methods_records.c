@@ -29,12 +29,25 @@ bool q_call_job(struct q_call *call, int64_t *job, struct q_error *err) {
     sqlite3 *database = q_call_database(call, err);
     if (!database) return false;
     const bool named = q_json_get(call->params, "job") != NULL;
-    const int64_t wanted = q_json_integer(call->params, "job", call->caller->user);
+    const int64_t wanted = q_json_integer(call->params, "job", call->caller->user.id);
     const char *sql =
         named ? "SELECT id FROM job WHERE id = ?" : "SELECT max(id) FROM job WHERE owner_uid = ?";
     if (!q_sql_integer(q_sql_prepare(database, err, sql, "i", wanted), job, err)) return false;
     return *job ||
            (named ? fail_no_job(wanted, err) : q_fail(err, Q_NO_SUCH_JOB, "you have no jobs yet"));
+}
+
+bool q_call_own_job(struct q_call *call, int64_t *job, struct q_error *err) {
+    const uid_t caller = call->caller->user.id;
+    int64_t owner;
+    return q_call_job(call, job, err) &&
+           q_sql_integer(q_sql_prepare(call->database, err,
+                                       "SELECT owner_uid FROM job WHERE id = ?", "i", *job),
+                         &owner, err) &&
+           (caller == 0 || caller == owner ||
+            q_fail(err, Q_DENIED,
+                   "job %" PRId64 " is %s's, and only its owner or root can change it", *job,
+                   q_account_name((uid_t)owner).text));
 }
 
 struct job_output {
@@ -108,7 +121,8 @@ bool q_method_jobs(struct q_call *call, struct q_writer *result, struct q_error 
         database, err,
         SELECT_JOBS "WHERE id IN (SELECT id FROM job WHERE NOT ? OR (owner_uid = ? AND NOT awaited)"
                     " ORDER BY id DESC LIMIT ?) ORDER BY id",
-        "iii", (int64_t)q_json_flag(call->params, "unawaited"), (int64_t)call->caller->user, limit);
+        "iii", (int64_t)q_json_flag(call->params, "unawaited"), (int64_t)call->caller->user.id,
+        limit);
     return q_reader_each(jobs, add_job, call, err) && q_call_put_rows(call, result, err);
 }
 

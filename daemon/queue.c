@@ -6,7 +6,6 @@
 
 #include "common/log.h"
 #include "common/threads.h"
-#include "daemon/reader.h"
 
 const char *const q_state_names[Q_STATES] = {"queued", "running", "paused"};
 
@@ -14,7 +13,7 @@ void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q
                   struct q_pool *pool, struct q_gpus *gpus, const char *journals) {
     *queue = (struct q_queue){
         .config = config, .store = store, .pool = pool, .gpus = gpus, .journals = journals};
-    q_budget_init(&queue->budget, (uint64_t)config->memory_mib << 20);
+    q_budget_init(&queue->budget);
     pthread_mutex_init(&queue->changes, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     q_condition_init(&queue->moved);
@@ -62,20 +61,28 @@ static void log_error(const struct q_entry *entry, const struct q_error *err) {
     q_log(Q_LOG_ERROR, "job %" PRId64 ": %s", entry->id, err->message);
 }
 
+/* Twice, as what made a job fail may be a passing fault that is still there. */
+static void discard(const struct q_entry *entry) {
+    struct q_error err;
+    for (int tries = 0; tries < 2 && !q_job_discard(&entry->job, &err); tries++)
+        log_error(entry, &err);
+}
+
 /* A published output's journal stays until the store knows of it, so that a crash in between
  * cannot make the job trip over its own output. Anything else goes first, to free the disk. */
-static void end_job(struct q_entry *entry, const struct q_outcome *outcome,
-                    const struct q_error *failure) {
+void q_queue_end_job(struct q_entry *entry, const struct q_outcome *outcome,
+                     const struct q_error *failure) {
     struct q_queue *queue = entry->queue;
     const bool published = outcome && outcome->verdict != Q_FAIL;
     struct q_error err;
-    if (!published && !q_job_discard(&entry->job, &err)) log_error(entry, &err);
-    while (!q_store_end_job(queue->store, entry->id, outcome, failure, &err)) {
+    if (!published) discard(entry);
+    for (unsigned tries = 0; !q_store_end_job(queue->store, entry->id, outcome, failure, &err);
+         tries++) {
         log_error(entry, &err);
         if (queue->stopping) return;
-        sleep(1);
+        if (tries) sleep(1);
     }
-    if (published && !q_job_discard(&entry->job, &err)) log_error(entry, &err);
+    if (published) discard(entry);
     if (outcome)
         q_log(Q_LOG_INFO, "job %" PRId64 " done: %s", entry->id, q_verdict_names[outcome->verdict]);
     else
@@ -88,11 +95,11 @@ static void *drive_job(void *argument) {
     struct q_outcome outcome = {0};
     struct q_error failure, err;
     q_log(Q_LOG_DEBUG, "job %" PRId64 " starts", entry->id);
-    const bool ok = q_store_start_run(queue->store, entry->id, &failure) &&
-                    q_job_run(&entry->job, &outcome, &failure);
+    const bool ok =
+        entry->job.host.forget(entry, &failure) && q_job_run(&entry->job, &outcome, &failure);
     const bool stopped = !ok && failure.code == Q_STOPPED;
     if (!stopped)
-        end_job(entry, ok ? &outcome : NULL, &failure);
+        q_queue_end_job(entry, ok ? &outcome : NULL, &failure);
     else if (!q_store_set_state(queue->store, entry->id, q_state_names[Q_QUEUED], &err))
         log_error(entry, &err);
     q_buffer_free(&outcome.summary);
@@ -110,25 +117,31 @@ static void *drive_job(void *argument) {
 static void start(struct q_queue *queue, struct q_entry *entry) {
     pthread_t thread;
     struct q_error failure;
-    entry->results = 0;
+    entry->job.checkpoint_seconds = queue->checkpoint_seconds;
     entry->job.stop = Q_KEEP_GOING;
     q_queue_set_state(queue, entry, Q_RUNNING);
     if (q_thread_start(&thread, "job", drive_job, entry, &failure)) {
         pthread_detach(thread);
     } else {
-        end_job(entry, NULL, &failure);
+        q_queue_end_job(entry, NULL, &failure);
         q_queue_remove(queue, entry);
     }
+}
+
+/* It then runs alone, so that the job to blame takes no other with it. */
+static bool is_on_last_chance(const struct q_entry *entry) {
+    return entry->crashes == Q_MOST_CRASHES - 1;
 }
 
 void q_queue_schedule(struct q_queue *queue) {
     while (!queue->stopping) {
         struct q_entry *next = NULL, *least_urgent = NULL;
         int64_t running = 0;
-        bool one_is_leaving = false;
+        bool one_is_leaving = false, one_is_suspect = false;
         for (struct q_entry *entry = queue->entries; entry; entry = entry->next) {
             if (entry->state == Q_RUNNING) {
                 running++;
+                one_is_suspect |= is_on_last_chance(entry);
                 one_is_leaving |= entry->job.stop != Q_KEEP_GOING;
                 if (!least_urgent || entry->job.priority <= least_urgent->job.priority)
                     least_urgent = entry;
@@ -137,7 +150,8 @@ void q_queue_schedule(struct q_queue *queue) {
             }
         }
         if (!next) return;
-        if (least_urgent && running >= queue->config->max_running_jobs) {
+        if (least_urgent &&
+            (running >= queue->max_running_jobs || one_is_suspect || is_on_last_chance(next))) {
             if (!one_is_leaving && next->job.priority > least_urgent->job.priority)
                 least_urgent->job.stop = Q_STOP_AND_KEEP;
             return;
@@ -162,40 +176,6 @@ struct q_entry *q_queue_halt(struct q_queue *queue, int64_t job, enum q_stop how
     if (!entry || !entry->holds) return NULL;
     entry->holds--;
     return entry;
-}
-
-static bool take_up(void *context, const struct q_job_row *row, struct q_error *err) {
-    struct q_queue *queue = context;
-    struct q_error failure;
-    struct q_entry *entry = q_entry_new(queue, row, &failure);
-    if (!entry) return q_store_end_job(queue->store, row->id, NULL, &failure, err);
-    if (strcmp(row->state, q_state_names[Q_PAUSED]) == 0) entry->state = Q_PAUSED;
-    q_queue_add(queue, entry);
-    q_log(Q_LOG_INFO, "job %" PRId64 " is unfinished, and %s", row->id,
-          q_state_names[entry->state]);
-    return strcmp(row->state, q_state_names[Q_RUNNING]) != 0 ||
-           q_store_set_state(queue->store, row->id, q_state_names[Q_QUEUED], err);
-}
-
-static bool remove_if_orphan(void *context, const char *name, struct q_error *err) {
-    const struct q_queue *queue = context;
-    for (const struct q_entry *entry = queue->entries; entry; entry = entry->next)
-        if (strcmp(entry->job.token, name) == 0) return true;
-    struct q_arena arena = {0};
-    const char *path = q_path_join(&arena, queue->journals, name, err);
-    const bool ok = path && q_path_remove(path, err);
-    q_arena_free(&arena);
-    return ok;
-}
-
-bool q_queue_recover(struct q_queue *queue, struct q_error *err) {
-    pthread_mutex_lock(&queue->changes);
-    const bool ok = q_directory_make(queue->journals, 0700, err) &&
-                    q_reader_jobs(queue->store->path, 0, take_up, queue, err) &&
-                    q_directory_each(queue->journals, remove_if_orphan, queue, err);
-    if (ok) q_queue_schedule(queue);
-    pthread_mutex_unlock(&queue->changes);
-    return ok;
 }
 
 void q_queue_close(struct q_queue *queue) {

@@ -8,6 +8,8 @@ enum q_state { Q_QUEUED, Q_RUNNING, Q_PAUSED, Q_STATES };
 
 extern const char *const q_state_names[Q_STATES];
 
+enum { Q_MOST_CRASHES = 3 };
+
 struct q_entry {
     struct q_entry *next;
     struct q_queue *queue;
@@ -16,6 +18,7 @@ struct q_entry {
     atomic_uint
         holds; /* callers that are waiting to pause or cancel it; it must not start meanwhile */
     uint64_t results;
+    int64_t crashes;
     struct q_job job;
     struct q_arena arena;
 };
@@ -28,6 +31,8 @@ struct q_queue {
     struct q_gpus *gpus;
     struct q_budget budget;
     const char *journals;
+    _Atomic int64_t max_running_jobs;
+    _Atomic double checkpoint_seconds;
     pthread_mutex_t changes; /* held across disk writes, so never taken by the loop thread */
     pthread_mutex_t lock;    /* held for moments */
     pthread_cond_t moved;    /* with `lock`: some job changed state */
@@ -37,8 +42,8 @@ struct q_queue {
 
 void q_queue_init(struct q_queue *queue, const struct q_config *config, struct q_store *store,
                   struct q_pool *pool, struct q_gpus *gpus, const char *journals);
-/* Takes up the jobs that the last daemon left unfinished. */
-bool q_queue_recover(struct q_queue *queue, struct q_error *err);
+/* Takes up the jobs that the last daemon left unfinished. `crashed` is as in last_run.h. */
+bool q_queue_recover(struct q_queue *queue, bool crashed, struct q_error *err);
 /* Stops the running jobs, which keep their place for the next daemon, and frees the rest. */
 void q_queue_close(struct q_queue *queue);
 
@@ -58,7 +63,7 @@ void q_queue_census(struct q_queue *queue, size_t counts[Q_STATES], struct q_pro
 /* Returns once the job has ended, or q_seconds_now reaches `deadline`. */
 void q_queue_wait(struct q_queue *queue, int64_t job, double deadline);
 
-/* For control.c. All but the first two need `changes`. */
+/* For control.c and recovery.c. All but the first two need `changes`. */
 
 /* Checks and copies a job. Free it with q_entry_free unless it is added to the queue. */
 struct q_entry *q_entry_new(struct q_queue *queue, const struct q_job_row *row,
@@ -68,6 +73,9 @@ struct q_entry *q_queue_find(const struct q_queue *queue, int64_t job);
 void q_queue_add(struct q_queue *queue, struct q_entry *entry);
 void q_queue_remove(struct q_queue *queue, struct q_entry *entry);
 void q_queue_set_state(struct q_queue *queue, struct q_entry *entry, enum q_state state);
+/* Clears up after it, and stores its outcome or else its failure. */
+void q_queue_end_job(struct q_entry *entry, const struct q_outcome *outcome,
+                     const struct q_error *failure);
 /* Starts what should run, and makes room for a more urgent job. */
 void q_queue_schedule(struct q_queue *queue);
 /* Returns the job once it is not running, or NULL if it ended first. Lets go of `changes` while it

@@ -24,7 +24,10 @@ bool q_reader_each(sqlite3_stmt *statement, q_row_visitor *visit, void *context,
     bool ok = statement != NULL;
     int status = SQLITE_DONE;
     while (ok && (status = sqlite3_step(statement)) == SQLITE_ROW)
-        ok = visit(context, statement, err);
+        /* A column that could not be had for lack of memory reads as NULL. */
+        ok = visit(context, statement, err) &&
+             (sqlite3_errcode(sqlite3_db_handle(statement)) != SQLITE_NOMEM ||
+              q_sql_fail(sqlite3_db_handle(statement), err));
     if (ok && status != SQLITE_DONE) ok = q_sql_fail(sqlite3_db_handle(statement), err);
     sqlite3_finalize(statement);
     return ok;
@@ -89,20 +92,28 @@ struct job_visit {
 
 static bool visit_job(void *context, sqlite3_stmt *row, struct q_error *err) {
     const struct job_visit *visit = context;
-    const struct q_job_row job = {.id = sqlite3_column_int64(row, 0),
-                                  .kind = text_at(row, 1),
-                                  .source = text_at(row, 2),
-                                  .destination = text_at(row, 3),
-                                  .options = text_at(row, 4),
-                                  .token = text_at(row, 5),
-                                  .state = text_at(row, 6),
-                                  .verdict = text_at(row, 7),
-                                  .priority = sqlite3_column_int(row, 8)};
+    const struct q_job_row job = {
+        .id = sqlite3_column_int64(row, 0),
+        .kind = text_at(row, 1),
+        .source = text_at(row, 2),
+        .destination = text_at(row, 3),
+        .options = text_at(row, 4),
+        .token = text_at(row, 5),
+        .state = text_at(row, 6),
+        .verdict = text_at(row, 7),
+        .priority = sqlite3_column_int(row, 8),
+        .owner = {(uid_t)sqlite3_column_int64(row, 9), sqlite3_column_blob(row, 10),
+                  (size_t)sqlite3_column_bytes(row, 10) / sizeof(gid_t)},
+        .deaths = {sqlite3_column_int64(row, 11), sqlite3_column_int64(row, 12),
+                   sqlite3_column_int64(row, 13)}};
+    if (sqlite3_errcode(sqlite3_db_handle(row)) == SQLITE_NOMEM)
+        return q_sql_fail(sqlite3_db_handle(row), err);
     return visit->visit(visit->context, &job, err);
 }
 
 #define SELECT_JOB                                                                                 \
-    "SELECT id, kind, source, destination, options, token, state, verdict, priority FROM job "
+    "SELECT id, kind, source, destination, options, token, state, verdict, priority, owner_uid, "  \
+    "owner_groups, crashes, deaths_without_progress, progress_at_death FROM job "
 
 bool q_reader_jobs(const char *path, int64_t id, q_job_visitor *visit, void *context,
                    struct q_error *err) {
@@ -116,17 +127,19 @@ bool q_reader_jobs(const char *path, int64_t id, q_job_visitor *visit, void *con
     return ok;
 }
 
-bool q_reader_has_published(const char *path, const char *identity) {
-    struct q_error err;
+bool q_reader_has_published(const char *path, const char *identity, bool *answer,
+                            struct q_error *err) {
     int64_t found = 0;
-    sqlite3 *database = q_reader_open(path, &err);
-    if (database)
-        q_sql_integer(q_sql_prepare(database, &err,
+    sqlite3 *database = q_reader_open(path, err);
+    const bool ok =
+        database &&
+        q_sql_integer(q_sql_prepare(database, err,
                                     "SELECT 1 FROM published_directory WHERE identity = ?", "t",
                                     identity),
-                      &found, &err);
+                      &found, err);
     sqlite3_close(database);
-    return found;
+    *answer = found;
+    return ok;
 }
 
 bool q_reader_job_with_key(const char *path, uid_t owner, const char *key, int64_t *id,

@@ -25,7 +25,8 @@ typedef bool q_job_visitor(void *context, const struct q_job_row *job, struct q_
 bool q_reader_jobs(const char *path, int64_t id, q_job_visitor *visit, void *context,
                    struct q_error *err);
 
-bool q_reader_has_published(const char *path, const char *identity);
+bool q_reader_has_published(const char *path, const char *identity, bool *answer,
+                            struct q_error *err);
 /* Sets `id` to 0 if there is no such job. */
 bool q_reader_job_with_key(const char *path, uid_t owner, const char *key, int64_t *id,
                            struct q_error *err);

@@ -1,18 +1,24 @@
 #include "daemon/server.h"
 
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/log.h"
 #include "common/numbers.h"
 #include "common/threads.h"
+#include "daemon/systemd.h"
 
-enum { TICK_MS = 250 };
+enum { TICK_MS = 250, MS_TO_STOP = 1500 };
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
 void q_mask_stop_signals(int how) {
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
+    for (size_t i = 0; i < Q_COUNT(handled_signals); i++)
+        sigaddset(&signals, handled_signals[i]);
     pthread_sigmask(how, &signals, NULL);
 }
 
@@ -28,15 +34,41 @@ static void on_wake(uv_async_t *wake) {
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
-    q_server_stop(handle->data, number == SIGINT ? "interrupted" : "terminated");
+    struct q_server *server = handle->data;
+    if (number == SIGHUP)
+        q_upkeep_reload(&server->daemon->upkeep);
+    else
+        q_server_stop(server, number == SIGINT ? "interrupted" : "terminated");
+}
+
+static void report_to_systemd(struct q_server *server, const size_t counts[Q_STATES],
+                              const struct q_progress *first) {
+    char status[sizeof server->status] = "idle", progress[64] = "";
+    if (counts[Q_RUNNING] && first->bytes_total)
+        snprintf(progress, sizeof progress, "; job %lld is %d%% done", (long long)first->job,
+                 (int)(100 * (double)first->bytes_done / (double)first->bytes_total));
+    if (counts[Q_RUNNING] + counts[Q_QUEUED] + counts[Q_PAUSED])
+        snprintf(status, sizeof status, "%u running, %u queued, %u paused%s",
+                 (unsigned)counts[Q_RUNNING], (unsigned)counts[Q_QUEUED],
+                 (unsigned)counts[Q_PAUSED], progress);
+    if (strcmp(status, server->status) != 0) q_systemd_notify("STATUS=%s", status);
+    memcpy(server->status, status, sizeof status);
+
+    const double patience = q_systemd_watchdog_seconds();
+    if (!patience || q_seconds_now() < server->watchdog_due) return;
+    q_systemd_notify("WATCHDOG=1");
+    server->watchdog_due = q_seconds_now() + patience / 4;
 }
 
 static void on_tick(uv_timer_t *ticker) {
     struct q_server *server = ticker->data;
-    const int64_t patience = server->daemon->config.idle_exit_seconds;
+    const int64_t patience = server->daemon->idle_exit_seconds;
     size_t counts[Q_STATES];
     q_connections_sweep(server);
-    q_queue_census(&server->daemon->queue, counts, NULL, 0);
+    if (server->accept_is_due) q_connection_accept(server);
+    struct q_progress first;
+    q_queue_census(&server->daemon->queue, counts, &first, 1);
+    report_to_systemd(server, counts, &first);
     if (server->connection_count || counts[Q_QUEUED] || counts[Q_RUNNING])
         server->busy_at = q_seconds_now();
     else if (patience && q_seconds_now() - server->busy_at >= (double)patience)
@@ -50,9 +82,22 @@ void q_server_connection_ended(struct q_server *server) {
         uv_close((uv_handle_t *)&server->wake, NULL);
 }
 
+/* Whatever is stuck, be it a disk, a lock or a GPU, jobs survive this as they do a crash. */
+static void *exit_in_time(void *unused) {
+    (void)unused;
+    usleep(MS_TO_STOP * 1000);
+    q_log(Q_LOG_WARNING,
+          "stopping without waiting any longer; jobs go on from their last checkpoint");
+    _exit(0);
+}
+
 void q_server_stop(struct q_server *server, const char *why) {
     if (server->stopping) return;
     q_log(Q_LOG_INFO, "stopping: %s", why);
+    q_systemd_notify("STOPPING=1");
+    pthread_t timer;
+    struct q_error ignored;
+    if (q_thread_start(&timer, "deadline", exit_in_time, NULL, &ignored)) pthread_detach(timer);
     q_mask_stop_signals(SIG_BLOCK);
     server->stopping = true;
     server->daemon->queue.stopping = true;
@@ -81,13 +126,16 @@ bool q_server_run(struct q_daemon *daemon, struct q_instance *instance, struct q
     for (size_t i = 0; i < Q_COUNT(server.signals); i++) {
         uv_signal_init(&server.loop, &server.signals[i]);
         server.signals[i].data = &server;
-        uv_signal_start(&server.signals[i], on_signal, i ? SIGINT : SIGTERM);
+        uv_signal_start(&server.signals[i], on_signal, handled_signals[i]);
     }
     q_mask_stop_signals(SIG_UNBLOCK);
 
     status = uv_pipe_open(&server.listener, instance->listener);
     if (status == 0) status = uv_listen((uv_stream_t *)&server.listener, SOMAXCONN, on_connection);
-    if (status != 0) q_server_stop(&server, "the socket failed");
+    if (status != 0)
+        q_server_stop(&server, "the socket failed");
+    else
+        q_systemd_notify("READY=1");
     uv_run(&server.loop, UV_RUN_DEFAULT);
     uv_loop_close(&server.loop);
     pthread_cond_destroy(&server.drained);

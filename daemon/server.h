@@ -11,12 +11,13 @@ struct q_server {
     struct q_instance *instance;
     uv_loop_t loop;
     uv_pipe_t listener;
-    uv_signal_t signals[2];
+    uv_signal_t signals[3];
     uv_timer_t ticker;
     struct q_connection *connections;
     size_t connection_count;
-    double busy_at;
-    bool stopping;
+    double busy_at, watchdog_due;
+    char status[128]; /* as systemd last heard it */
+    bool stopping, accept_is_due;
 
     /* Calls on other threads post here, then wake the loop. */
     uv_async_t wake;
@@ -25,7 +26,8 @@ struct q_server {
     struct q_post *posts, **last_post;
 };
 
-/* Outside the loop, SIGINT and SIGTERM are blocked, so that the daemon always stops cleanly. */
+/* Outside the loop, SIGINT, SIGTERM and SIGHUP are blocked, so that the daemon always stops
+ * cleanly. */
 void q_mask_stop_signals(int how);
 
 /* Serves until a signal, a shutdown request or idleness, and returns when every call has ended. */

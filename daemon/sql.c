@@ -7,10 +7,15 @@ bool q_sql_fail(sqlite3 *database, struct q_error *err) {
     const char *path = database ? sqlite3_db_filename(database, "main") : NULL;
     q_error_set(err, Q_DATABASE, "%s: %s", path ? path : "quantd.db", sqlite3_errmsg(database));
     switch (sqlite3_errcode(database)) {
+    case SQLITE_NOMEM: err->code = Q_NO_MEMORY; break;
     case SQLITE_BUSY:
+        err->code = Q_LOCKED;
         q_error_suffix(err, "end the transaction that another program has open on it");
         break;
-    case SQLITE_FULL: q_error_suffix(err, "free some space there"); break;
+    case SQLITE_FULL:
+        err->code = Q_NO_SPACE;
+        q_error_suffix(err, "free some space there");
+        break;
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
         q_error_suffix(err, "it was left as it is: restore it, or move it away to start afresh");
@@ -32,7 +37,10 @@ sqlite3_stmt *q_sql_prepare(sqlite3 *database, struct q_error *err, const char *
     for (int i = 0; types[i]; i++) {
         if (types[i] == 'i')
             sqlite3_bind_int64(statement, i + 1, va_arg(values, int64_t));
-        else
+        else if (types[i] == 'b') {
+            const void *bytes = va_arg(values, const void *);
+            sqlite3_bind_blob64(statement, i + 1, bytes, va_arg(values, size_t), SQLITE_STATIC);
+        } else
             sqlite3_bind_text(statement, i + 1, va_arg(values, const char *), -1, SQLITE_STATIC);
     }
     va_end(values);

@@ -9,8 +9,8 @@
 /* Fails with the connection's last error, and what to do about it. */
 bool q_sql_fail(sqlite3 *database, struct q_error *err);
 
-/* `types` has a letter for each value that follows: i for an int64_t, t for text or NULL. The
- * texts must outlive the statement. */
+/* `types` has a letter for each value that follows: i for an int64_t, t for text or NULL, b for
+ * bytes and their size. These must outlive the statement. */
 sqlite3_stmt *q_sql_prepare(sqlite3 *database, struct q_error *err, const char *sql,
                             const char *types, ...);
 /* Both take NULL, and finalize the statement. */

@@ -23,12 +23,19 @@ struct q_store {
 bool q_store_open(struct q_store *store, const char *path, struct q_error *err);
 void q_store_close(struct q_store *store);
 
+/* Of the daemon, while a job ran. */
+struct q_deaths {
+    int64_t crashes, without_progress;
+    int64_t progress; /* at the last one */
+};
+
 /* A job as submitted. */
 struct q_job_row {
     int64_t id;
     const char *kind, *source, *destination, *codec, *options, *key, *token, *state, *verdict;
     int priority;
-    uid_t owner;
+    struct q_user owner;
+    struct q_deaths deaths;
 };
 
 /* These are on disk when they return. */
@@ -40,11 +47,20 @@ bool q_store_end_job(struct q_store *store, int64_t job, const struct q_outcome 
                      const struct q_error *failure, struct q_error *err);
 bool q_store_remove_job(struct q_store *store, int64_t job, struct q_error *err);
 
+bool q_store_requeue(struct q_store *store, int64_t job, struct q_deaths deaths,
+                     struct q_error *err);
+/* Removes a batch of the jobs that ended at least `seconds` ago: the owner's, or with NULL
+ * anyone's. */
+bool q_store_prune(struct q_store *store, const uid_t *owner, int64_t seconds, uint64_t *removed,
+                   struct q_error *err);
+/* Forgets published directories that are no longer there. */
+bool q_store_prune_directories(struct q_store *store, struct q_error *err);
+
 /* These may be lost to a power cut, after which a job gives its results again. */
 bool q_store_start_run(struct q_store *store, int64_t job, struct q_error *err);
 bool q_store_add_results(struct q_store *store, int64_t job, uint64_t first_position,
                          const struct q_result *results, size_t count, struct q_error *err);
-bool q_store_mark_awaited(struct q_store *store, int64_t job, struct q_error *err);
+bool q_store_mark_awaited(struct q_store *store, int64_t job, uid_t by, struct q_error *err);
 
 /* For the store's own files. */
 

@@ -12,3 +12,13 @@ foreach suite, names : {
     test(name, program, suite: suite, timeout: 300)
   endforeach
 endforeach
+
+executable(
+  'quantd-faulty',
+  'reliability/inject.c',
+  objects: quantd.extract_all_objects(recursive: false),
+  link_args: '-Wl,--wrap=calloc,--wrap=reallocarray,--wrap=ZSTD_createCCtx,--wrap=ZSTD_createDCtx',
+  dependencies: [workers, sqlite, libuv],
+)
+
+subdir('fuzz')

@@ -2,25 +2,25 @@
 # fuse a multiply-add or flush a subnormal, or the bytes would not be the CPU's.
 gpu_source = files('module.hip')
 gpu_modules = {}
-gpu_arguments = [
-  '-std=c++17',
-  '-O3',
-  '-shared',
-  '-I' + meson.project_source_root(),
-  ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@'],
+shared_arguments = ['-std=c++17', '-O3', '-shared']
+hip_arguments = shared_arguments + [
+  '-fPIC',
+  '-fvisibility=hidden',
+  '-ffp-contract=off',
+  '-fno-gpu-flush-denormals-to-zero',
 ]
+cuda_arguments = shared_arguments + [
+  '-Xcompiler=-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc',
+  '-fmad=false',
+  '-ftz=false',
+]
+build_arguments = ['-I' + meson.project_source_root(), '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@']
 
 hipcc = find_program('hipcc', required: get_option('hip'))
 if hipcc.found()
   # With no target named, hipcc would quietly build for an obsolete one.
   assert(get_option('amd_targets').length() > 0, 'hip_targets names no GPU')
-  command = [
-    hipcc,
-    gpu_arguments,
-    ['-fPIC', '-fvisibility=hidden', '-Wall'],
-    ['-ffp-contract=off', '-fno-gpu-flush-denormals-to-zero'],
-    get_option('werror') ? '-Werror' : [],
-  ]
+  command = [hipcc, hip_arguments, build_arguments, '-Wall', get_option('werror') ? '-Werror' : []]
   foreach target : get_option('amd_targets')
     command += '--offload-arch=' + target
   endforeach
@@ -31,9 +31,8 @@ nvcc = find_program('nvcc', required: get_option('cuda'))
 if nvcc.found()
   command = [
     nvcc,
-    gpu_arguments,
-    ['-Xcompiler', '-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc'],
-    ['-fmad=false', '-ftz=false'],
+    cuda_arguments,
+    build_arguments,
     ['-Xptxas', '--warn-on-spills,--warn-on-local-memory-usage'],
     get_option('werror') ? ['-Werror', 'all-warnings'] : [],
   ]
@@ -44,7 +43,7 @@ if nvcc.found()
   gpu_modules += {'gpu-cuda.so': command + ['-x', 'cu', '@INPUT@']}
 endif
 
-if add_languages('cpp', required: false, native: false)
+if get_option('emulation') and add_languages('cpp', required: false, native: false)
   foreach wave : ['32', '64']
     shared_module(
       'gpu-emulated' + wave,

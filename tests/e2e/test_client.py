@@ -117,7 +117,7 @@ def test_the_installed_programs_run_away_from_the_checkout(personal, model, monk
         ],
         check=True,
     )
-    [installed] = Path("root").absolute().rglob("qctl")
+    [installed] = Path("root").absolute().rglob("bin/qctl")
     monkeypatch.setenv("PATH", "")
     assert qctl("compress", model, "m.qz", program=installed).stdout.startswith("PASS")
     pid = json.loads(qctl("status", "--json", program=installed).stdout)["pid"]

@@ -144,10 +144,9 @@ def test_a_module_that_cannot_be_loaded(model):
         assert f"{model.resolve()} cannot be loaded" in refusal(daemon, model)
 
 
-def test_emulated_modules_load_only_by_the_flag(model, monkeypatch):
+def test_emulated_modules_load_only_by_the_flag(model):
     shutil.copy(emulation.module(), ".")
-    monkeypatch.setattr("support.daemon.QUANTD", Path(shutil.copy(QUANTD, ".")).resolve())
-    with Daemon(gpus="auto") as daemon:
+    with Daemon(program=Path(shutil.copy(QUANTD, ".")).resolve(), gpus="auto") as daemon:
         daemon.run("verify", model, model)
         eventually(
             lambda: "no GPU" in daemon.log.read_text() or daemon.json("status")["gpus"], "it"

@@ -70,6 +70,7 @@ def test_every_method_keeps_to_the_schema(daemon, model, endless, sanitized):
         call("cancel", job=job)
         call("watch")
         call("rm", job=job)
+        call("prune", older_than_seconds=10**6)
         assert {event["method"] for event in connection.events} == {"page", "progress"}
         for event in connection.events:
             conforms(event, "notification")

@@ -75,6 +75,7 @@ class Daemon:
         self,
         parent: Path | None = None,
         flags: tuple = (),
+        program: Path = QUANTD,
         environment: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
@@ -83,7 +84,7 @@ class Daemon:
         self.socket, self.state = self.home / "q.sock", self.home / "state"
         self.database, self.log = self.state / "quantd.db", self.home / "log"
         self.settings = {"threads": 2, "gpus": "none"} | settings
-        self.flags, self.environment = flags, environment or {}
+        self.program, self.flags, self.environment = program, flags, environment or {}
         self.start()
 
     def __enter__(self) -> "Daemon":
@@ -98,7 +99,8 @@ class Daemon:
     def start(self, **popen: Any) -> None:
         config = self.home / "quantd.yaml"
         config.write_text("".join(f"{key}: {value}\n" for key, value in self.settings.items()))
-        command = [QUANTD, "--config", config, "--socket", self.socket, "--state-dir", self.state]
+        command = [self.program, "--config", config, "--socket", self.socket]
+        command += ["--state-dir", self.state]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, *self.flags],

@@ -6,6 +6,7 @@
 
 #include "common/numbers.h"
 #include "common/path.h"
+#include "common/roots.h"
 #include "workers/formats/manifest.h"
 #include "workers/formats/shard_index.h"
 
@@ -225,7 +226,7 @@ static bool list_directory(struct folder *root, struct q_error *err) {
 bool q_model_list(struct q_model *model, const char *path, bool tolerant, struct q_error *err) {
     *model = (struct q_model){.path = path, .tolerant = tolerant};
     struct folder root = {.model = model, .name = ""};
-    if (!q_path_status(path, &root.status, err)) return false;
+    if (!q_roots_admit(path, err) || !q_path_status(path, &root.status, err)) return false;
     model->is_directory = S_ISDIR(root.status.st_mode);
     if (model->is_directory) return list_directory(&root, err);
     struct q_model_file *file = add_file(model, q_path_name(path), path, err);

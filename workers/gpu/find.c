@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/numbers.h"
 #include "common/path.h"
@@ -64,7 +65,8 @@ static void try_module(struct search *search, const char *path) {
                q_path_name(path), count, q_plural((uint64_t)count));
 }
 
-/* Beside the program, as in a build directory, or else where they are installed. */
+/* Beside the program, as in a build directory, or else where they are installed. These are
+ * the daemon's own files, so the roots do not apply. */
 static void try_installed(struct search *search) {
     static const char *const names[] = {"gpu-hip.so", "gpu-cuda.so"};
     struct q_arena arena = {0};
@@ -73,8 +75,9 @@ static void try_installed(struct search *search) {
     const char *beside = program ? q_path_parent(&arena, program, &err) : NULL;
     for (size_t i = 0; i < Q_COUNT(names); i++) {
         const char *path = beside ? q_path_join(&arena, beside, names[i], &err) : NULL;
-        if (!path || !q_path_exists(path)) path = q_path_join(&arena, Q_MODULE_DIR, names[i], &err);
-        if (path && q_path_exists(path)) try_module(search, path);
+        if (!path || access(path, F_OK) != 0)
+            path = q_path_join(&arena, Q_MODULE_DIR, names[i], &err);
+        if (path && access(path, F_OK) == 0) try_module(search, path);
     }
     if (!search->reasons.length)
         add_reason(search, "no GPU module is installed in " Q_MODULE_DIR

@@ -10,8 +10,7 @@
 const char *q_destination_resolve(struct q_arena *arena, const char *path, struct q_error *err);
 
 /* Refuses a destination that is a source, lies in one, or is there and may not be replaced. */
-bool q_destination_vet(const struct q_plan *plan, const struct q_job_host *host,
-                       struct q_error *err);
+bool q_destination_vet(const struct q_plan *plan, const struct q_job *job, struct q_error *err);
 
 struct q_staging {
     const char *destination, *directory;

@@ -142,14 +142,38 @@ static uint64_t memory_for(const struct q_job *job, const struct q_plan *plan, u
            plan->chunk_count * 2 * sizeof(struct q_qz_block) + chunks * in_chunk;
 }
 
+static bool estimate_ratio(const struct q_job *job, const struct q_plan *plan,
+                           const struct sizes *sizes, double *ratio, struct q_error *err) {
+    struct q_scratch scratch = {.kernels = q_pool_kernels(job->pool)};
+    *ratio = 0;
+    const bool ok = !sizes->packed || sample_ratio(plan, sizes->packed, &scratch, ratio, err);
+    q_scratch_free(&scratch);
+    return ok;
+}
+
+bool q_job_check_space(const struct q_job *job, struct q_plan *plan, struct q_error *err) {
+    if (!job->request.destination) return true;
+    const char *directory = q_path_parent(&plan->arena, job->request.destination, err);
+    if (!directory) return false;
+    const struct sizes sizes = add_up(plan);
+    const uint64_t available = q_path_free_bytes(directory);
+    double ratio;
+    if (sizes.planned + sizes.at_most <= available) return true;
+    if (!estimate_ratio(job, plan, &sizes, &ratio, err)) return false;
+    const uint64_t needed = sizes.planned + (uint64_t)(ratio * (double)sizes.packed);
+    return needed <= available ||
+           q_fail(err, Q_NO_SPACE,
+                  "%s needs %s%s, and %s has %s free; free some space and retry, or name an output "
+                  "elsewhere",
+                  job->request.destination, sizes.packed ? "about " : "", q_size_label(needed).text,
+                  directory, q_size_label(available).text);
+}
+
 static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer *writer,
                   struct q_error *err) {
     const struct sizes sizes = add_up(plan);
-    struct q_scratch scratch = {.kernels = q_pool_kernels(job->pool)};
-    double ratio = 0;
-    const bool ok = !sizes.packed || sample_ratio(plan, sizes.packed, &scratch, &ratio, err);
-    q_scratch_free(&scratch);
-    if (!ok) return false;
+    double ratio;
+    if (!estimate_ratio(job, plan, &sizes, &ratio, err)) return false;
 
     q_put_count(writer, "tensors", sizes.tensors);
     q_put_count(writer, "elements", sizes.elements);

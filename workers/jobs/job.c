@@ -15,7 +15,7 @@ enum {
     WINDOW = 2048, /* how far workers may run ahead of this thread, in chunks */
     JOURNAL_BATCH_BYTES = 4 << 20
 };
-static const double TICK_SECONDS = 0.05;
+static const double TICK_SECONDS = 0.05, WRITE_BACK_SECONDS = 0.25;
 
 struct ticket {
     struct q_chunk chunk;
@@ -36,7 +36,6 @@ struct run {
     struct ticket *tickets; /* a ring of WINDOW */
     uint64_t next;          /* the first chunk not yet tallied */
     uint64_t resumed_bytes;
-    bool looked;
     struct q_arena arena;
 };
 
@@ -125,18 +124,15 @@ static bool start_over(struct run *run, struct q_error *err) {
                         "started over")) &&
            q_journal_reset(&run->journal, err) &&
            (!run->staging.path || q_staging_discard(&run->staging, err)) &&
-           q_destination_vet(&run->plan, &run->job->host, err) &&
-           q_outputs_create(&run->outputs, err);
+           q_destination_vet(&run->plan, run->job, err) &&
+           q_job_check_space(run->job, &run->plan, err) &&
+           q_outputs_create(&run->outputs, run->job->for_group, err);
 }
 
 static bool resume_or_start(struct run *run, struct q_error *err) {
     const struct q_job *job = run->job;
     if (!q_journal_open(&run->journal, job->journal_path, q_plan_hash(&run->plan), err))
         return false;
-    /* The journal may be for the plan that an earlier run made after looking. */
-    if (run->journal.outdated && !run->looked && job->request.codec && !job->request.codec->exact &&
-        job->request.codec->streams)
-        return q_fail(err, Q_UNFIT, "the plan differs");
     const bool published = run->journal.sealed && !q_path_exists(run->staging.path) &&
                            q_path_exists(run->staging.destination);
     const bool resumable = run->journal.end && (published || q_outputs_exist(&run->outputs));
@@ -153,9 +149,17 @@ static bool checkpoint(struct run *run, struct q_error *err) {
     return q_outputs_sync(&run->outputs, err) && q_journal_commit(&run->journal, err);
 }
 
+static bool write_back(const struct run *run, double *due, struct q_error *err) {
+    if (q_seconds_now() < *due || !run->next) return true;
+    *due = q_seconds_now() + WRITE_BACK_SECONDS;
+    const int32_t output = q_plan_chunk(&run->plan, run->next - 1).item->output;
+    return output == Q_NO_OUTPUT || q_file_write_back(&run->outputs.files[output].file, err);
+}
+
 static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
     const struct q_job *job = run->job;
-    double due = q_seconds_now() + job->checkpoint_seconds;
+    double due = q_seconds_now() + job->checkpoint_seconds,
+           write_back_due = q_seconds_now() + WRITE_BACK_SECONDS;
     while (run->next < run->plan.chunk_count && job->stop == Q_KEEP_GOING) {
         if (!q_residency_reach(&run->residency, &run->plan, run->next, err))
             return err->code == Q_STOPPED;
@@ -169,7 +173,8 @@ static bool drive(struct run *run, struct q_pass *pass, struct q_error *err) {
             q_journal_add(&run->journal, record);
             if (!take_record(run, record, err)) return false;
         }
-        if (!q_tally_flush(&run->tally, err)) return false;
+        if (!q_tally_flush(&run->tally, err) || !write_back(run, &write_back_due, err))
+            return false;
         if (q_seconds_now() < due && run->journal.batch.length < JOURNAL_BATCH_BYTES) continue;
         if (!checkpoint(run, err)) return false;
         due = q_seconds_now() + job->checkpoint_seconds;
@@ -209,14 +214,18 @@ static bool check_sources(const struct run *run, struct q_error *err) {
             q_model_check_unchanged(&run->plan.candidate, err));
 }
 
+static bool seal(struct run *run, struct q_error *err) {
+    return run->journal.sealed ||
+           (q_outputs_seal(&run->outputs, err) && q_path_sync_name(run->staging.path, err) &&
+            q_journal_seal(&run->journal, err));
+}
+
+/* Nothing that can fail comes after this. */
 static bool publish(struct run *run, struct q_outcome *outcome, struct q_error *err) {
     const struct q_job *job = run->job;
-    if (!run->journal.sealed &&
-        !(q_outputs_seal(&run->outputs, err) && q_journal_seal(&run->journal, err)))
-        return false;
     if (q_path_exists(run->staging.path)) {
         if (job->stop == Q_STOP_AND_DROP) return q_fail(err, Q_STOPPED, "stopped");
-        if (!q_destination_vet(&run->plan, &job->host, err)) return false;
+        if (!q_destination_vet(&run->plan, job, err)) return false;
     }
     if (!q_staging_publish(&run->staging, job->request.force, err)) return false;
     if (run->plan.to_directory) outcome->published = q_path_identity(run->staging.destination);
@@ -227,13 +236,16 @@ static bool summarise(const struct run *run, bool published, double seconds,
                       struct q_outcome *outcome, struct q_error *err) {
     const struct q_plan *plan = &run->plan;
     struct q_model output = {0};
-    struct q_error ignored;
     struct q_writer writer;
     q_writer_open(&writer);
     q_put_object(&writer, NULL);
     q_tally_write(&run->tally, &writer);
-    if (published && q_model_list(&output, run->staging.destination, true, &ignored))
-        q_put_count(&writer, "output_bytes", q_model_disk_bytes(&output));
+    const bool listed =
+        published && q_model_list(&output,
+                                  q_path_exists(run->staging.path) ? run->staging.path
+                                                                   : run->staging.destination,
+                                  true, err);
+    if (listed) q_put_count(&writer, "output_bytes", q_model_disk_bytes(&output));
     q_model_close(&output);
     q_put_count(&writer, "processed_bytes", plan->bytes - run->resumed_bytes);
     q_put_count(&writer, "resumed_bytes", run->resumed_bytes);
@@ -241,7 +253,7 @@ static bool summarise(const struct run *run, bool published, double seconds,
     q_plan_describe(plan, &writer);
     q_put_end(&writer);
     outcome->summary = q_writer_finish(&writer);
-    return q_buffer_ok(&outcome->summary, err);
+    return (listed || !published || err->code == Q_LIMIT) && q_buffer_ok(&outcome->summary, err);
 }
 
 static bool attempt(struct run *run, struct q_error *err) {
@@ -261,11 +273,10 @@ static void end_attempt(struct run *run) {
 
 static bool attempt_after_looking(struct run *run, struct q_error *err) {
     const struct q_job *job = run->job;
-    if (!run->journal.outdated && !q_journal_reset(&run->journal, err)) return false;
+    if (!q_journal_reset(&run->journal, err)) return false;
     end_attempt(run);
-    run->looked = true;
     return job->host.forget(job->host.context, err) &&
-           q_look_and_replan(&run->plan, &run->team, job->budget, err) && attempt(run, err);
+           q_look_and_replan(&run->plan, job, &run->team, err) && attempt(run, err);
 }
 
 static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_error *err) {
@@ -277,6 +288,7 @@ static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_
         return false;
     if (destination && !q_staging_name(&run->staging, &run->arena, destination, job->token, err))
         return false;
+    if (!q_look_go_on(&run->plan, job, &run->team, err)) return false;
     const bool passed =
         attempt(run, err) || (err->code == Q_UNFIT && attempt_after_looking(run, err));
     /* Only a source that changes can be unfit twice. */
@@ -284,8 +296,9 @@ static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_
     if (!note_gpu_use(run, err)) return false;
     outcome->verdict = q_tally_verdict(&run->tally);
     const bool publishing = destination && outcome->verdict != Q_FAIL;
-    return (!publishing || publish(run, outcome, err)) &&
-           summarise(run, publishing, q_seconds_now() - start, outcome, err);
+    return (!publishing || seal(run, err)) &&
+           summarise(run, publishing, q_seconds_now() - start, outcome, err) &&
+           (!publishing || publish(run, outcome, err));
 }
 
 static bool is_stopped(const void *job) {
@@ -317,7 +330,7 @@ bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err) {
         if (!request->destination) return false;
     }
     struct q_plan plan;
-    const bool ok = q_plan_begin(&plan, request, err) && q_destination_vet(&plan, &job->host, err);
+    const bool ok = q_plan_begin(&plan, request, err) && q_destination_vet(&plan, job, err);
     q_plan_close(&plan);
     return ok;
 }
@@ -326,10 +339,21 @@ bool q_job_discard(const struct q_job *job, struct q_error *err) {
     const char *destination = job->request.destination;
     struct q_arena arena = {0};
     struct q_staging staging;
+    /* A journal that came back after a power cut would speak for the files of a retry. */
+    const bool has_output =
+        destination && q_staging_name(&staging, &arena, destination, job->token, err);
+    const char *look_path = q_look_path(job, &arena, err);
     const bool ok =
-        q_path_remove(job->journal_path, err) &&
-        (!destination || (q_staging_name(&staging, &arena, destination, job->token, err) &&
-                          q_staging_discard(&staging, err)));
+        look_path && has_output == (destination != NULL) &&
+        q_path_remove_for_good(look_path, err) &&
+        (has_output && q_path_exists(staging.path) ? q_path_remove_for_good
+                                                   : q_path_remove)(job->journal_path, err) &&
+        (!has_output || q_staging_discard(&staging, err));
     q_arena_free(&arena);
     return ok;
+}
+
+uint64_t q_job_saved_progress(const struct q_job *job) {
+    struct stat status;
+    return q_path_link_status(job->journal_path, &status) ? (uint64_t)status.st_size : 0;
 }

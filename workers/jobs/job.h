@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "common/identity.h"
 #include "common/json_write.h"
 #include "common/path.h"
 #include "workers/jobs/result.h"
@@ -17,7 +18,7 @@ struct q_job_host {
     /* The job starts over, so the results given so far are void. */
     bool (*forget)(void *context, struct q_error *err);
     /* Whether a job published the directory with this q_path_identity. */
-    bool (*wrote)(void *context, const char *identity);
+    bool (*wrote)(void *context, const char *identity, bool *answer, struct q_error *err);
 };
 
 enum q_stop {
@@ -30,6 +31,8 @@ struct q_job {
     struct q_request request;
     const char *token; /* unique to the job, and the same in every run */
     const char *journal_path;
+    struct q_user owner;
+    bool for_group; /* its outputs are the group's to write */
     int priority;
     double checkpoint_seconds;
     struct q_pool *pool;
@@ -56,5 +59,10 @@ bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err);
 bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err);
 bool q_job_discard(const struct q_job *job, struct q_error *err);
 
+/* Changes whenever the job saves its place. */
+uint64_t q_job_saved_progress(const struct q_job *job);
+
+/* Refuses a plan whose output will not fit where it goes. */
+bool q_job_check_space(const struct q_job *job, struct q_plan *plan, struct q_error *err);
 /* Prices the job without writing anything, as members of a JSON object. */
 bool q_job_estimate(const struct q_job *job, struct q_writer *writer, struct q_error *err);

@@ -36,7 +36,7 @@ bool q_journal_open(struct q_journal *journal, const char *path, uint64_t plan_h
 bool q_journal_reset(struct q_journal *journal, struct q_error *err) {
     journal->end = 0;
     journal->sealed = false;
-    return q_path_remove(journal->file.path, err);
+    return q_path_remove_for_good(journal->file.path, err);
 }
 
 static bool replay_batch(struct q_cursor batch, q_record_visitor *visit, void *context,
@@ -83,11 +83,8 @@ static bool write_header(struct q_journal *journal, struct q_error *err) {
 }
 
 static bool create(struct q_journal *journal, struct q_error *err) {
-    struct q_arena arena = {0};
-    const char *directory = q_path_parent(&arena, journal->file.path, err);
-    const bool ok = directory && q_file_create(&journal->file, 0600, err) &&
-                    write_header(journal, err) && q_directory_sync(directory, err);
-    q_arena_free(&arena);
+    const bool ok = q_file_create(&journal->file, 0600, err) && write_header(journal, err) &&
+                    q_path_sync_name(journal->file.path, err);
     journal->end = ok ? sizeof(struct header) : 0;
     return ok;
 }

@@ -27,14 +27,15 @@ bool q_outputs_exist(const struct q_outputs *outputs) {
     return true;
 }
 
-bool q_outputs_create(struct q_outputs *outputs, struct q_error *err) {
+bool q_outputs_create(struct q_outputs *outputs, bool for_group, struct q_error *err) {
     const struct q_plan *plan = outputs->plan;
     if (plan->to_directory && !q_directory_make(outputs->root, 0777, err)) return false;
     for (size_t i = 0; i < plan->output_count; i++) {
         const struct q_planned_output *planned = &plan->outputs[i];
         struct q_file *file = &outputs->files[i].file;
-        const bool ok = planned->is_directory ? q_directory_make(file->path, planned->mode, err)
-                                              : q_file_create(file, planned->mode, err) &&
+        const mode_t mode = planned->mode | (for_group ? (planned->mode & S_IRWXU) >> 3 : 0);
+        const bool ok = planned->is_directory ? q_directory_make(file->path, mode, err)
+                                              : q_file_create(file, mode, err) &&
                                                     q_file_write(file, 0, planned->head.length,
                                                                  planned->head.data, err);
         if (!ok) return false;
@@ -111,11 +112,29 @@ void q_outputs_account(struct q_outputs *outputs, struct q_chunk chunk,
     output->checksum = file_checksum;
 }
 
-bool q_outputs_sync(struct q_outputs *outputs, struct q_error *err) {
+static bool sync_directories(const struct q_outputs *outputs, struct q_error *err) {
+    const struct q_plan *plan = outputs->plan;
+    for (size_t i = 0; i < plan->output_count; i++)
+        if (plan->outputs[i].is_directory && !q_directory_sync(outputs->files[i].file.path, err))
+            return false;
+    return !plan->to_directory || q_directory_sync(outputs->root, err);
+}
+
+static bool sync_files(struct q_outputs *outputs, struct q_error *err) {
     for (size_t i = 0; i < outputs->plan->output_count; i++) {
         if (outputs->files[i].unsynced && !q_file_sync(&outputs->files[i].file, err)) return false;
         outputs->files[i].unsynced = false;
     }
+    return true;
+}
+
+bool q_outputs_sync(struct q_outputs *outputs, struct q_error *err) {
+    if (!sync_files(outputs, err)) return false;
+    /* If a power cut took a name, even of a file not yet begun, the job would start over. */
+    if (outputs->root && !outputs->names_synced &&
+        !(sync_directories(outputs, err) && q_path_sync_name(outputs->root, err)))
+        return false;
+    outputs->names_synced = true;
     return true;
 }
 
@@ -137,11 +156,7 @@ static bool write_manifest(struct q_outputs *outputs, struct q_error *err) {
 }
 
 bool q_outputs_seal(struct q_outputs *outputs, struct q_error *err) {
-    const struct q_plan *plan = outputs->plan;
-    if (!q_outputs_sync(outputs, err) || (plan->with_manifest && !write_manifest(outputs, err)))
-        return false;
-    for (size_t i = 0; i < plan->output_count; i++)
-        if (plan->outputs[i].is_directory && !q_directory_sync(outputs->files[i].file.path, err))
-            return false;
-    return !plan->to_directory || q_directory_sync(outputs->root, err);
+    return sync_files(outputs, err) &&
+           (!outputs->plan->with_manifest || write_manifest(outputs, err)) &&
+           sync_directories(outputs, err);
 }

@@ -6,6 +6,7 @@
 struct q_outputs {
     const struct q_plan *plan;
     const char *root;
+    bool names_synced;
     struct q_output {
         struct q_file file;
         uint64_t size, checksum;
@@ -19,7 +20,7 @@ struct q_outputs {
 bool q_outputs_name(struct q_outputs *outputs, const struct q_plan *plan, const char *root,
                     struct q_error *err);
 bool q_outputs_exist(const struct q_outputs *outputs);
-bool q_outputs_create(struct q_outputs *outputs, struct q_error *err);
+bool q_outputs_create(struct q_outputs *outputs, bool for_group, struct q_error *err);
 bool q_outputs_hold(struct q_outputs *outputs, struct q_error *err);
 void q_outputs_close(struct q_outputs *outputs);
 

@@ -10,10 +10,14 @@ struct q_waiter {
     int priority;
 };
 
-void q_budget_init(struct q_budget *budget, uint64_t limit) {
-    *budget = (struct q_budget){.limit = limit};
+void q_budget_init(struct q_budget *budget) {
+    *budget = (struct q_budget){0};
     pthread_mutex_init(&budget->lock, NULL);
     q_condition_init(&budget->changed);
+}
+
+void q_budget_set_limit(struct q_budget *budget, uint64_t limit) {
+    budget->limit = limit;
 }
 
 bool q_budget_allows(const struct q_budget *budget, uint64_t bytes, struct q_error *err) {
@@ -36,7 +40,7 @@ bool q_budget_reserve(struct q_budget *budget, uint64_t bytes, const struct q_te
     bool ok = true;
     while (ok && (budget->waiters != &self || budget->held + bytes > budget->limit)) {
         q_condition_wait_until(&budget->changed, &budget->lock, q_seconds_now() + 0.05);
-        ok = q_team_goes_on(team, err);
+        ok = q_team_goes_on(team, err) && q_budget_allows(budget, bytes, err);
     }
     for (link = &budget->waiters; *link; link = &(*link)->next) {
         if (*link != &self) continue;

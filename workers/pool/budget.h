@@ -8,13 +8,15 @@
 #include "workers/pool/team.h"
 
 struct q_budget {
-    uint64_t limit, held;
+    _Atomic uint64_t limit;
+    uint64_t held;
     struct q_waiter *waiters; /* the most urgent first, then the oldest */
     pthread_mutex_t lock;
     pthread_cond_t changed;
 };
 
-void q_budget_init(struct q_budget *budget, uint64_t limit);
+void q_budget_init(struct q_budget *budget);
+void q_budget_set_limit(struct q_budget *budget, uint64_t limit);
 /* Refuses what can never fit, with the setting to raise. */
 bool q_budget_allows(const struct q_budget *budget, uint64_t bytes, struct q_error *err);
 /* Waits its turn, unless the team is stopped. */

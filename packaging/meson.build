@@ -1,0 +1,31 @@
+gpu_source_dir = get_option('datadir') / 'quantd/gpu-source'
+install_subdir('../kernels', install_dir: gpu_source_dir, exclude_directories: ['avx2', 'c', 'hip/emulated'], exclude_files: ['meson.build', 'hip/meson.build'])
+build_gpu = configure_file(
+  input: 'quantd-build-gpu.in',
+  output: 'quantd-build-gpu',
+  configuration: {
+    'SOURCE': get_option('prefix') / gpu_source_dir,
+    'MODULES': module_dir,
+    'HIP_ARGUMENTS': ' '.join(hip_arguments),
+    'CUDA_ARGUMENTS': ' '.join(cuda_arguments),
+  },
+  install_dir: get_option('sbindir'),
+)
+
+foreach page : [
+  ['qctl', '1', 'submit jobs to quantd, and look at their results', qctl],
+  ['quantd', '1', 'daemon that compresses and verifies model tensors', quantd],
+  ['quantd.yaml', '5', 'settings of quantd', files('../config/quantd.yaml')],
+  ['quantd-build-gpu', '8', 'build the GPU module of quantd', build_gpu],
+]
+  custom_target(
+    output: page[0] + '.' + page[1],
+    command: [find_program('manual.sh'), page[0], page[1], meson.project_version(), page[2], page[3]],
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page[1],
+  )
+endforeach
+
+install_data('qctl.bash', rename: 'qctl', install_dir: get_option('datadir') / 'bash-completion/completions')
+install_subdir('../docs', install_dir: get_option('datadir') / 'doc/quantd', strip_directory: true)

@@ -1,0 +1,88 @@
+#include "tests/fuzz/harness.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/numbers.h"
+#include "workers/jobs/job.h"
+#include "workers/jobs/residency.h"
+
+enum { MOST_ITEMS = 12 };
+
+static char folder[] = "/dev/shm/quantd-fuzz-XXXXXX";
+static struct q_error err;
+
+static void remove_folder(void) {
+    q_path_remove(folder, &err);
+}
+
+const char *fuzz_folder(void) {
+    static bool made;
+    if (!made && (!mkdtemp(folder) || atexit(remove_folder) != 0)) abort();
+    made = true;
+    return folder;
+}
+
+const char *fuzz_write(const char *name, const void *bytes, size_t size) {
+    static char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", fuzz_folder(), name);
+    struct q_file file = {.path = path};
+    if (!q_file_create(&file, 0600, &err) || !q_file_write(&file, 0, size, bytes, &err)) abort();
+    return path;
+}
+
+void fuzz_empty_folder(void) {
+    if (!q_path_remove(fuzz_folder(), &err) || !q_directory_make(folder, 0700, &err)) abort();
+}
+
+static void work_on(const struct q_plan *plan, const struct q_item *item,
+                    struct q_residency *residency) {
+    struct q_scratch *scratch = residency->team->scratch;
+    const uint64_t end =
+        item + 1 < plan->items + plan->item_count ? item[1].first_chunk : plan->chunk_count;
+    struct q_record record;
+    struct q_stream streams[Q_MAX_STREAMS];
+    struct q_buffer held = {0};
+    if (!q_residency_hold(residency, item, 0, &err)) return;
+    for (uint64_t chunk = item->first_chunk; chunk < end; chunk = q_max(chunk + 1, end - 1))
+        q_chunk_process(q_plan_chunk(plan, chunk), &record, streams, &held, scratch, &err);
+    q_buffer_free(&held);
+    const struct q_hct *hct = q_hct_behind(item->candidate);
+    if (!hct) return;
+    struct q_writer writer;
+    q_writer_open(&writer);
+    q_put_object(&writer, NULL);
+    q_hct_describe(hct, scratch, &writer);
+    q_writer_close(&writer);
+}
+
+void fuzz_model(const char *path) {
+    static const char *const kinds[] = {"check", "decompress", "verify"};
+    static struct q_kernels kernels;
+    static struct q_scratch scratch = {.kernels = &kernels};
+    static struct q_budget budget;
+    if (!kernels.name) {
+        kernels = q_kernels_for(q_cpu_features());
+        q_budget_init(&budget);
+        q_budget_set_limit(&budget, 16 * Q_MIB);
+    }
+    for (size_t i = 0; i < Q_COUNT(kinds); i++) {
+        struct q_request request;
+        struct q_plan plan;
+        struct q_residency residency = {&budget, &(struct q_team){&scratch}};
+        if (!q_request_parse(&request, kinds[i], path,
+                             i == 0   ? NULL
+                             : i == 1 ? "/never-written"
+                                      : path,
+                             NULL, &err))
+            abort();
+        const bool planned = q_plan_begin(&plan, &request, &err) && q_plan_complete(&plan, &err);
+        for (size_t item = 0; planned && i == 0 && item < q_min(MOST_ITEMS, plan.item_count);
+             item++)
+            work_on(&plan, &plan.items[item], &residency);
+        q_residency_release(&residency);
+        q_plan_close(&plan);
+    }
+}

@@ -1,0 +1,21 @@
+# Without the option they are still listed, so that clang-tidy knows how to compile them.
+fuzzers = {
+  'directory': {},
+  'hct': {},
+  'protocol': {'sources': [daemon_sources, migrations]},
+  'qz': {'link_args': '-Wl,--wrap=q_checksum'},
+  'safetensors': {},
+  'yaml': {'sources': files('../../client/recipe.c')},
+}
+foreach name, extra : fuzzers
+  build_target(
+    'fuzz-' + name,
+    name + '.c',
+    'harness.c',
+    extra.get('sources', []),
+    target_type: get_option('fuzzers') ? 'executable' : 'static_library',
+    link_args: ['-fsanitize=fuzzer', extra.get('link_args', [])],
+    dependencies: [config, workers, sqlite, libuv],
+    build_by_default: get_option('fuzzers'),
+  )
+endforeach

@@ -1,0 +1,32 @@
+/* The input is a whole file, or else the length of an index in two bytes, the index, and blocks.
+ * Every checksum is 0 here, so that changed bytes reach the parser and the codecs. */
+#include <zstd.h>
+
+#include "common/bytes.h"
+#include "common/numbers.h"
+#include "tests/fuzz/harness.h"
+#include "workers/formats/qz.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's name. */
+uint64_t __wrap_q_checksum(const void *bytes, size_t length);
+uint64_t __wrap_q_checksum(const void *bytes, size_t length) {
+    (void)bytes, (void)length;
+    return 0;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static uint8_t file[1 << 20];
+    if (size < 2 || size > sizeof file / 4 || data[0] == (uint8_t)*Q_QZ_MAGIC) {
+        fuzz_model(fuzz_write("model.qz", data, size));
+        return 0;
+    }
+    const size_t index = q_min(q_load(data, 2), size - 2), blocks = size - 2 - index;
+    struct q_qz_header header = {Q_QZ_MAGIC, Q_QZ_VERSION, .index_offset = sizeof header + blocks};
+    header.index_length =
+        ZSTD_compress(file + header.index_offset, sizeof file / 2, data + 2, index, 1);
+    memcpy(file, &header, sizeof header);
+    memcpy(file + sizeof header, data + 2 + index, blocks);
+    fuzz_model(fuzz_write("model.qz", file, header.index_offset + header.index_length));
+    return 0;
+}

@@ -1,0 +1,115 @@
+"""Writes each fuzzer's first inputs into FOLDER/NAME. Usage: seeds.py FOLDER"""
+
+import json
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import xxhash
+import zstandard
+
+from support import checkpoints, hct, models
+from support.daemon import ROOT, Daemon
+from support.models import gaussian
+
+WEIGHT = gaussian(8, 64)
+
+
+def hct_files() -> Iterator[bytes]:
+    matrix = gaussian(6, 67, dtype=np.float32)
+    fragments, floats = hct.retention(matrix), matrix.tobytes()
+    for zstd in (False, True):
+        options = {"zstd": zstd, "flags": 0}
+        yield hct.htns(matrix.shape, 0, fragments, **options)
+        yield hct.lossless(matrix, **options)
+        yield hct.hctn(matrix.shape, 0, floats, block=500, zstd=zstd)
+        yield hct.hctn((65,), 4, floats[:39], zstd=zstd)
+    for encoding, head, count in (
+        (0, struct.pack("<4s4I", b"SV03", 6, 1, 0, 6), 6),
+        (0, struct.pack("<4s4I", b"SV02", 2, 1, 5, 0), 2),
+        (0, struct.pack("<III", 0, 0, 3), 1),
+        (1, struct.pack("<IQ", 4, 42), 4),
+        (2, struct.pack("<III", 2, 3, 2), 12),
+    ):
+        yield hct.htns((2, 3), encoding, [head + floats[: 4 * count]], flags=0)
+    bare = hct.retention(matrix, 1)[0]
+    yield from (bare, bare[:20] + zstandard.compress(bare[24:]))
+
+
+def without_checksums(packed: bytes) -> bytes:
+    """In the form that qz.c takes."""
+    start = struct.unpack_from("<Q", packed, 16)[0]
+    index, blocks, offset = zstandard.decompress(packed[start:]), packed[48:start], 0
+    for end in range(1, len(blocks) + 1):
+        checksum = struct.pack("<Q", xxhash.xxh3_64_intdigest(blocks[offset:end]))
+        if checksum in index:
+            index, offset = index.replace(checksum, bytes(8)), end
+    return struct.pack("<H", len(index)) + index + blocks
+
+
+def as_one(*files: tuple[int, bytes]) -> bytes:
+    return b"".join(b"@@@@%d%s" % file for file in files)
+
+
+def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
+    tensors = {"l.weight": WEIGHT, "f": gaussian(300, dtype=np.float32), "ids": np.arange(40)}
+    tensors |= {"m.experts.0.up_proj.weight": WEIGHT[:2], "m.experts.1.up_proj.weight": WEIGHT[2:4]}
+    source = checkpoints.save(folder / "source", tensors, torch_dtype="bfloat16")
+    with Daemon() as daemon:
+        for codec in ("lossless", "tq3", "mlx", "kgroup", "hct-int4"):
+            daemon.run("compress", source, folder / codec, "--codec", codec, "--force")
+    names = ["model.safetensors", "", "config.json", models.INDEX, "quantd-manifest.json"]
+    names += ["model.safetensors.qz", "quantd-tensors.json", "l_weight.hct"]
+    for model in folder.iterdir():
+        files = [
+            (i, (model / n).read_bytes()) for i, n in enumerate(names) if (model / n).is_file()
+        ]
+        yield "directory", as_one(*files)
+        for kind, data in files:
+            if kind == 0:
+                yield "safetensors", data
+            if kind == 5:
+                yield from (("qz", data), ("qz", without_checksums(data)))
+    fp8 = {"l.weight": WEIGHT.astype(models.NUMPY_TYPES["F8_E4M3"])}
+    fp8["l.weight_scale_inv"] = np.ones((1, 1), np.float32)
+    yield "safetensors", models.save(source / "fp8", fp8).read_bytes()
+    stored = hct.bundled(hct.retention(WEIGHT))
+    header = {"w": {"dtype": "hct_v3", "shape": [8, 64], "data_offsets": [0, len(stored)]}}
+    yield "safetensors", models.save_raw(source / "bundle", header, stored).read_bytes()
+
+
+def requests() -> Iterator[bytes]:
+    model, options = "@/m.safetensors", {"codec": "mlx", "rules": [{"match": "*", "bits": 3}]}
+    job = {"kind": "compress", "source": model, "destination": "@/out", "options": options}
+    calls = [
+        ("submit", job | {"dry_run": True, "priority": 3}),
+        ("submit", {"kind": "verify", "source": model, "candidate": model, "key": "k"}),
+        ("inspect", {"model": model, "tensor": "w", "against": model}),
+        ("query", {"sql": "SELECT * FROM jobs"}),
+        ("prune", {"older_than_seconds": 0}),
+        ("results", {"worst": 2}),
+        ("jobs", {"limit": 2, "unawaited": True}),
+        *((method, {"job": 1}) for method in "pause resume cancel retry rm show watch".split()),
+        *((method, {}) for method in ("status", "hello", "shutdown")),
+    ]
+    for call in calls:
+        lines = (
+            {"jsonrpc": "2.0", "id": 1, "method": m, "params": p}
+            for m, p in (("submit", job), call)
+        )
+        yield "\n".join(map(json.dumps, lines)).encode()
+
+
+def main(folder: Path) -> None:
+    settings = (ROOT / "config/quantd.yaml").read_bytes()
+    recipe = b"codec: mlx\nrules:\n  - &a {match: '*', bits: 6, keep: no}\n  - retention: 0.5\n"
+    seeds = [("yaml", text) for text in (settings, recipe, b"roots: [/a, ~/b]\ngpus: [0, 1]\n")]
+    seeds += [("hct", data) for data in hct_files()] + [("protocol", data) for data in requests()]
+    for number, (fuzzer, data) in enumerate(seeds + list(model_files(folder / "models"))):
+        (folder / fuzzer).mkdir(parents=True, exist_ok=True)
+        (folder / fuzzer / f"seed-{number}").write_bytes(data)
+
+
+main(Path(sys.argv[1]).resolve())

@@ -1,0 +1,43 @@
+/* The input as the daemon's settings, and as a recipe. */
+#include <setjmp.h>
+
+#include "client/recipe.h"
+#include "config/config.h"
+#include "tests/fuzz/harness.h"
+
+/* In place of qctl's own, which would exit. */
+static jmp_buf refused;
+
+void client_fail(struct client *client) {
+    (void)client;
+    longjmp(refused, 1);
+}
+
+void *must(struct client *client, const void *pointer) {
+    if (!pointer) client_fail(client);
+    return (void *)pointer;
+}
+
+const char *option_value(const struct client *client, const char *name) {
+    (void)client, (void)name;
+    return NULL;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static struct client client;
+    const char *path = fuzz_write("input.yaml", data, size);
+    struct q_config config;
+    struct q_buffer text = {0};
+    q_config_init(&config);
+    if (q_config_load(&config, path, &client.err) && q_config_complete(&config, &client.err))
+        q_config_print(&config, &text);
+    q_buffer_free(&text);
+    q_config_free(&config);
+
+    q_writer_open(&client.output);
+    q_put_object(&client.output, NULL);
+    if (!setjmp(refused)) put_recipe(&client, path, &client.output);
+    q_writer_close(&client.output);
+    q_arena_free(&client.arena);
+    return 0;
+}

@@ -1,0 +1,34 @@
+"""Runs the trials named, or all of them, at full size. One that finds a fault raises."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from reliability.faults import faults
+from reliability.kills import kills
+from reliability.load import large_database, load
+from reliability.power import power
+from support.daemon import ROOT
+
+SANITIZED = ROOT / "build-address"
+
+# Each with where its files go. Timings and the large database want a real disk.
+TRIALS = {
+    "kills": ("/dev/shm", lambda folder: kills(folder, 1000)),
+    "faults": (
+        "/dev/shm",
+        lambda folder: faults(folder, None, {"database allocation": 100}, SANITIZED),
+    ),
+    "database-faults": ("/dev/shm", lambda folder: faults(folder, ["lossless"], {}, SANITIZED)),
+    "power": ("/dev/shm", lambda folder: power(folder, None, mixes=2)),
+    "load": ("/var/tmp", lambda folder: load(folder, 200, 10_000)),
+    "large-jobs": ("/var/tmp", lambda folder: large_database(folder, 100, 100_000)),
+    "many-jobs": ("/var/tmp", lambda folder: large_database(folder, 10_000, 1000)),
+}
+
+if unknown := set(sys.argv[1:]) - set(TRIALS):
+    sys.exit(f"no trial {', '.join(unknown)}; choose from: {' '.join(TRIALS)}")
+for name in sys.argv[1:] or TRIALS:
+    place, trial = TRIALS[name]
+    with tempfile.TemporaryDirectory(dir=place) as temporary:
+        print(f"{name}: {trial(Path(temporary))}", flush=True)

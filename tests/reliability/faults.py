@@ -1,0 +1,103 @@
+"""The n-th allocation, read, write, sync or rename fails, for each n until none does."""
+
+import itertools
+import mmap
+import random
+import struct
+from pathlib import Path
+
+from reliability.jobs import Job, make_jobs, remove, run
+from support import models
+from support.daemon import BUILD, Daemon, eventually
+
+# In the order of inject.c, with the error codes that each may end in.
+KINDS = {
+    "allocation": {"no_memory"},
+    "database allocation": {"no_memory", "database_error"},
+    "read": {"io_error", "database_error"},
+    "write": {"io_error", "database_error"},
+    "sync": {"io_error", "database_error"},
+    "rename": {"io_error"},
+    "full disk": {"no_space"},
+}
+
+
+class Trial:
+    """Each job replaces an older output, which must outlive any failure."""
+
+    def __init__(self, daemon: Daemon, control: mmap.mmap, folder: Path, old: Job) -> None:
+        self.daemon, self.control, self.old = daemon, control, old
+        self.output, self.keys = folder / "outputs/output", itertools.count()
+        self.output.parent.mkdir()
+
+    def ask(self, method: str, **params: object) -> dict:
+        """A fault may cost the connection, but never the daemon."""
+        for _ in range(2):
+            try:
+                with self.daemon.connect() as connection:
+                    connection.send(method, **params)
+                    if reply := connection.reply():
+                        return reply
+            except (ConnectionResetError, BrokenPipeError):
+                pass
+        raise AssertionError(self.daemon.log.read_text()[-3000:])
+
+    def insist(self, kind: str, method: str, /, **params: object) -> dict:
+        reply = self.ask(method, **params)
+        if "error" in reply:
+            assert reply["error"]["data"]["code"] in KINDS[kind], reply
+            reply = self.ask(method, **params)
+        assert "result" in reply, reply
+        return reply["result"]
+
+    def fires(self, job: Job, kind: str, nth: int) -> bool:
+        remove(self.output)
+        if job.files:
+            with self.daemon.connect() as connection:
+                run(connection, self.old.params(self.output))
+        params = job.params(self.output, force=True) | {"key": str(next(self.keys))}
+        self.control[8:] = struct.pack("qq", nth, 0)
+        self.control[0] = 1 + list(KINDS).index(kind)
+        ended = self.insist(kind, "wait", job=self.insist(kind, "submit", **params)["job"])
+        self.control[0] = 0
+        if ended["state"] != "done":
+            assert ended["error"]["code"] in KINDS[kind], ended["error"]
+            assert list(self.output.parent.iterdir()) == [self.output] * bool(job.files)
+            assert not job.files or models.digests(self.output) == self.old.files
+            self.insist(kind, "retry", job=ended["job"])
+            ended = self.insist(kind, "wait", job=ended["job"])
+        assert ended["state"] == "done", ended
+        job.assert_right(self.daemon, ended["job"], self.output)
+        assert list(self.output.parent.iterdir()) == [self.output] * bool(job.files)
+        return bool(self.control[16])
+
+
+def faults(folder: Path, names: list[str] | None, skip: dict[str, int], build: Path = BUILD) -> str:
+    """`skip` gives, by kind, how many values of n there are on average to each one that is tried."""
+    jobs, chance, tried = (
+        make_jobs(folder, rows=8, layers=2),
+        random.Random(1),
+        dict.fromkeys(KINDS, 0),
+    )
+    (folder / "control").write_bytes(bytes(24))
+    options = {
+        "program": build / "tests/quantd-faulty",
+        "environment": {"QUANTD_FAULTS": folder / "control"},
+    }
+    with (folder / "control").open("r+b") as file, Daemon(folder, **options) as daemon:
+        trial = Trial(daemon, mmap.mmap(file.fileno(), 0), folder, jobs[0])
+        for job, kind in itertools.product(jobs, KINDS):
+            nth, step = 0, skip.get(kind, 1)
+            while not names or job.name in names:
+                nth += chance.randrange(1, 2 * step)
+                try:
+                    if not trial.fires(job, kind, nth):
+                        break
+                except AssertionError as error:
+                    raise AssertionError(f"{job.name}: {kind} {nth}: {error}") from error
+                tried[kind] += 1
+        eventually(lambda: not list((daemon.state / "journals").iterdir()), "the journals to go")
+    assert all(tried.values()), tried
+    return "no crash, leak, debris or wrong result in " + ", ".join(
+        f"{count:,} ({kind})" for kind, count in tried.items()
+    )

@@ -1,0 +1,96 @@
+"""Jobs of every kind and codec, and what each must leave behind."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from support import checkpoints, models
+from support.daemon import Connection, Daemon
+from support.models import gaussian
+
+ENDED = ("done", "failed", "cancelled")
+
+
+@dataclass
+class Job:
+    name: str
+    kind: str
+    source: Path
+    options: dict = field(default_factory=dict)
+    candidate: Path | None = None
+    files: dict | None = None
+    rows: list | None = None
+
+    def params(self, output: Path, **options: object) -> dict:
+        writes = self.kind.endswith("compress")
+        second = {"destination": output} if writes else {"candidate": self.candidate}
+        return {
+            "kind": self.kind,
+            "source": self.source,
+            "options": self.options | options,
+        } | second
+
+    def assert_right(self, daemon: Daemon, job: int, output: Path) -> None:
+        assert rows_of(daemon, job) == self.rows, self.name
+        assert self.files is None or models.digests(output) == self.files, self.name
+
+
+def rows_of(daemon: Daemon, job: int) -> list:
+    return [row[1:] for row in daemon.sql("SELECT * FROM results WHERE job_id = ?", job)]
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def run(connection: Connection, params: dict) -> dict:
+    return connection.call("wait", job=connection.call("submit", **params)["job"])
+
+
+def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
+    """Each is run once, undisturbed, to learn its right results."""
+    tensors = {
+        f"l{i}.weight": gaussian(rows if i % 2 == 0 else 8, 512, seed=i) for i in range(layers)
+    }
+    tensors |= {"l0.bias": gaussian(64), "ids": np.arange(99)}
+    source = models.save_sharded(folder / "source", tensors)
+    (source / "config.json").write_text('{"torch_dtype": "bfloat16"}')
+    (source / "notes").mkdir()
+    (source / "notes/empty").touch()
+    spoilt = {name: values.copy() for name, values in tensors.items()}
+    spoilt[f"l{layers - 1}.weight"][0, 0] = np.nan
+    with_nan = checkpoints.save(folder / "with-nan", spoilt)
+    codecs = (
+        "lossless",
+        "tq3",
+        "tq4",
+        "mlx",
+        "kgroup",
+        "hct-lossless",
+        "hct-lz4",
+        "hct-int4",
+        "hct-int8",
+    )
+    jobs = [Job(codec, "compress", source, {"codec": codec}) for codec in codecs]
+    jobs += [
+        Job("retention", "compress", source, {"codec": "hct-spectral", "retention": 0.45}),
+        Job("target", "compress", source, {"codec": "hct-spectral", "target_cosine": 0.99}),
+        Job("replanned", "compress", with_nan, {"codec": "mlx"}),
+        Job("one-file", "compress", with_nan / "model.safetensors"),
+        Job("restore", "decompress", folder / "lossless"),
+        Job("dequantize", "decompress", folder / "kgroup"),
+        Job("from-hct", "decompress", folder / "retention"),
+        Job("verify", "verify", source, {"matmul": True}, folder / "mlx"),
+        Job("check", "check", folder / "tq4"),
+    ]
+    with Daemon() as daemon, daemon.connect() as connection:
+        for job in jobs:
+            ended = run(connection, job.params(folder / job.name))
+            assert ended["verdict"] in ("pass", "warn"), ended
+            job.rows = rows_of(daemon, ended["job"])
+            job.files = models.digests(folder / job.name) if (folder / job.name).exists() else None
+    return jobs
