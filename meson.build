@@ -45,6 +45,8 @@ else
   libuv = dependency('libuv')
 endif
 
+embed = find_program('common/embed.sh')
+
 subdir('common')
 subdir('kernels')
 subdir('kernels/hip')
@@ -53,6 +55,7 @@ subdir('config')
 subdir('schema')
 subdir('daemon')
 subdir('client')
+subdir('client/report')
 
 # Here, so that all land in the top of the build directory, where qctl finds its quantd and
 # quantd its GPU modules.
@@ -64,7 +67,7 @@ quantd = executable(
   dependencies: [config, workers, sqlite, libuv],
   install: true,
 )
-qctl = executable('qctl', client_sources, dependencies: common, install: true)
+qctl = executable('qctl', client_sources, report_page, dependencies: common, install: true)
 
 foreach name, command : gpu_modules
   custom_target(

@@ -6,10 +6,10 @@
 #include "common/numbers.h"
 
 static const struct command *const commands[] = {
-    &command_compress, &command_decompress, &command_verify,  &command_check,  &command_inspect,
-    &command_jobs,     &command_show,       &command_results, &command_query,  &command_wait,
-    &command_pause,    &command_resume,     &command_retry,   &command_cancel, &command_rm,
-    &command_status,   &command_selftest,   &command_shutdown};
+    &command_compress, &command_decompress, &command_verify,  &command_check,    &command_inspect,
+    &command_jobs,     &command_show,       &command_results, &command_diff,     &command_report,
+    &command_query,    &command_wait,       &command_pause,   &command_resume,   &command_retry,
+    &command_cancel,   &command_rm,         &command_status,  &command_selftest, &command_shutdown};
 
 #define EVERY_COMMAND "json socket no-start help"
 #define EVERY_JOB                                                                                  \
@@ -30,6 +30,8 @@ static const struct option options[] = {
     {"dtype", "TYPE", Q_FIELD_TEXT, true, "write floats as f32, f16 or bf16"},
     {"only", "GLOB", Q_FIELD_TEXTS, true, "only the tensors that match; may be repeated"},
     {"partial", NULL, Q_FIELD_FLAG, true, "a tensor that the candidate lacks only warns"},
+    {"map", "FILE", Q_FIELD_TEXT, false, "pairs of names, in YAML or JSON"},
+    {"output", "FILE", Q_FIELD_TEXT, false, "the file to write; also -o"},
     {"against", "CANDIDATE", Q_FIELD_TEXT, false, "compare the tensor with its namesake there"},
     {"all", NULL, Q_FIELD_FLAG, false, "every job of yours that nobody has waited for"},
     {"older-than", "AGE", Q_FIELD_TEXT, false, "every job that ended that long ago: 30d, 12h, 2w"},
@@ -125,7 +127,9 @@ static const struct command *find_command(struct client *client, const char *nam
 }
 
 static const struct option *find_option(struct client *client, const char *word) {
-    const char *typed = strcmp(word, "-h") == 0 ? "help" : word + strspn(word, "-");
+    const char *typed = strcmp(word, "-h") == 0   ? "help"
+                        : strcmp(word, "-o") == 0 ? "output"
+                                                  : word + strspn(word, "-");
     const char *name =
         must(client, q_arena_copy(&client->arena, typed, strcspn(typed, "="), &client->err));
     struct q_nearest nearest = {.typed = name};
@@ -208,6 +212,12 @@ void put_number_option(const struct client *client, const char *name, struct q_w
     const char *value = option_value(client, name);
     if (value && q_parse_integer(value, INT64_MIN, INT64_MAX, &number))
         q_put_integer(params, name, number);
+}
+
+bool has_job_options(const struct client *client) {
+    for (size_t i = 0; i < client->given_count; i++)
+        if (client->given[i].option->for_job) return true;
+    return false;
 }
 
 void put_job_options(const struct client *client, struct q_writer *params) {

@@ -64,6 +64,7 @@ const struct command *parse_arguments(struct client *client, int argc, char **ar
 const char *option_value(const struct client *client, const char *name);
 /* Adds the option as a number, if it was given. */
 void put_number_option(const struct client *client, const char *name, struct q_writer *params);
+bool has_job_options(const struct client *client);
 void put_job_options(const struct client *client, struct q_writer *params);
 /* The job that the word at `index` names, or 0 if there are fewer words. */
 int64_t job_argument(struct client *client, size_t index);

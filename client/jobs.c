@@ -4,6 +4,8 @@
 #include "client/summary.h"
 #include "client/table.h"
 
+enum { JOBS_SHOWN = 500 };
+
 static void add_state(struct q_buffer *out, const struct q_json *job) {
     const double total = q_json_real(job, "bytes_total", 0);
     q_buffer_add_text(out, q_json_text(job, "state", ""));
@@ -31,9 +33,13 @@ static enum exit_status list_jobs(struct client *client) {
                                             {0}};
     struct request request;
     request_begin(client, &request, "jobs");
+    const bool is_cut = !client->json && !option_value(client, "limit");
+    if (is_cut) q_put_integer(&request.params, "limit", JOBS_SHOWN);
     put_number_option(client, "limit", &request.params);
-    if (!q_json_integer(print_rows(client, &request, columns), "count", 0) && !client->json)
-        say("no jobs");
+    const int64_t count = q_json_integer(print_rows(client, &request, columns), "count", 0);
+    if (!count && !client->json) say("no jobs");
+    if (is_cut && count == JOBS_SHOWN)
+        say("these are the latest %d; --limit shows more", JOBS_SHOWN);
     return EXIT_FINE;
 }
 

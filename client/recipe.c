@@ -1,7 +1,6 @@
 #include "client/recipe.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "common/numbers.h"
 #include "common/yaml_tree.h"
@@ -38,7 +37,6 @@ static const struct q_field *field_of(const struct recipe *recipe, const struct 
 
 static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
                        const struct q_field *field) {
-    static const char *const truths[] = {"false", "true", "no", "yes", "off", "on"};
     int64_t number;
     if (entry->type != Q_JSON_STRING) refuse(recipe, entry, "%s takes one value", field->name);
     if (field->type == Q_FIELD_TEXT) {
@@ -55,13 +53,11 @@ static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
                    field->name, entry->text);
         q_put_integer(recipe->out, field->name, number);
     } else {
-        size_t i = 0;
-        while (i < Q_COUNT(truths) && strcasecmp(entry->text, truths[i]) != 0)
-            i++;
-        if (i == Q_COUNT(truths))
+        bool truth;
+        if (!q_yaml_truth(entry, &truth))
             refuse(recipe, entry, "%s is \"%.200s\", but must be true or false", field->name,
                    entry->text);
-        q_put_flag(recipe->out, field->name, i % 2);
+        q_put_flag(recipe->out, field->name, truth);
     }
 }
 

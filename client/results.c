@@ -1,6 +1,7 @@
 /* results and query. */
 #include "client/commands.h"
 #include "client/print.h"
+#include "client/summary.h"
 #include "client/table.h"
 
 static void add_fault(struct q_buffer *out, const struct q_json *result) {
@@ -22,7 +23,19 @@ static enum exit_status list_results(struct client *client) {
     struct request request;
     request_begin_for_job(client, &request, "results", job_argument(client, 0));
     put_number_option(client, "worst", &request.params);
-    const struct q_json *result = print_rows(client, &request, columns);
+    if (has_job_options(client)) {
+        q_put_object(&request.params, "gates");
+        put_job_options(client, &request.params);
+        q_put_end(&request.params);
+    }
+    const struct q_json *result = print_rows(client, &request, columns),
+                        *judged = q_json_get(result, "judged");
+    if (judged && !client->json && !option_value(client, "csv"))
+        say_verdict(q_json_text(judged, "verdict", ""),
+                    "job %s, judged again: %s failed, %s warned, %s passed",
+                    q_json_text(result, "job", ""), count_at(judged, "failed").text,
+                    count_at(judged, "warned").text, count_at(judged, "passed").text);
+    if (judged) return exit_status_of(judged);
     if (!q_json_integer(result, "count", 0) && !client->json && !option_value(client, "csv"))
         say("job %s has no results; `qctl show` gives its state", q_json_text(result, "job", ""));
     return EXIT_FINE;
@@ -41,11 +54,14 @@ const struct command command_results = {
     .arguments = "[ID]",
     .summary = "list a job's result for each tensor",
     .most_words = 1,
-    .options = "worst csv",
+    .options = "worst csv strict min-cosine max-mse max-relative-mse max-abs-error",
     .description =
         "Lists each tensor's result for a job, by default your latest. --json and --csv give\n"
-        "every column.",
-    .examples = "  qctl results --worst 10\n  qctl results 12 --csv > results.csv\n",
+        "every column. With a gate or --strict, it judges the stored metrics again by those "
+        "alone,\n"
+        "reads no model, and exits with 1 if any tensor fails.",
+    .examples = "  qctl results --worst 10\n  qctl results 12 --csv > results.csv\n"
+                "  qctl results 12 --min-cosine 0.999 --worst 10\n",
     .run = list_results};
 
 const struct command command_query = {

@@ -6,6 +6,7 @@
 
 #include "client/commands.h"
 #include "client/connect.h"
+#include "client/name_map.h"
 #include "client/print.h"
 #include "client/recipe.h"
 #include "client/summary.h"
@@ -78,6 +79,8 @@ static enum exit_status submit(struct client *client) {
     put_job_options(client, &request.params);
     if (option_value(client, "recipe"))
         put_recipe(client, option_value(client, "recipe"), &request.params);
+    if (option_value(client, "map"))
+        put_name_map(client, option_value(client, "map"), &request.params);
     q_put_end(&request.params);
     connect_to_daemon(client);
     if (waits) catch_interrupts();
@@ -139,24 +142,32 @@ const struct command command_verify = {
     .summary = "compare two models, tensor by tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "only partial matmul",
-    .description = "Compares each tensor of REFERENCE with its namesake in CANDIDATE, whatever "
-                   "their formats,\n"
-                   "dtypes and shards. Exits with 1 if any fails.",
+    .options = "only partial map matmul",
+    .description =
+        "Compares each tensor of REFERENCE with its namesake in CANDIDATE, whatever their "
+        "formats,\n"
+        "dtypes and shards, and says what is wrong with any that differs by more than noise. "
+        "Exits\n"
+        "with 1 if any fails. Prefixes, tied heads, stacked experts and fused modules pair by\n"
+        "themselves. For other names, a map has the reference's on the left:\n"
+        "  model.layers.*.mlp.up_proj.weight: layers.*.feed_forward.w3.weight\n"
+        "  h.*.mlp.c_fc.weight: {name: blocks.*.fc.weight, transpose: true}",
     .examples = "  qctl verify model.safetensors model.qz\n"
                 "  qctl verify original/ converted/ --min-cosine 0.999 --only '*.mlp.*'\n",
     .submits = true,
     .run = submit};
 
-const struct command command_check = {
-    .name = "check",
-    .arguments = "MODEL",
-    .summary = "look for damage, with no reference",
-    .least_words = 1,
-    .most_words = 1,
-    .description =
-        "Reads a whole model and checks its structure, its index and its checksums. Exits with 1\n"
-        "if it is damaged.",
-    .examples = "  qctl check smol.qz\n",
-    .submits = true,
-    .run = submit};
+const struct command command_check = {.name = "check",
+                                      .arguments = "MODEL",
+                                      .summary = "look for damage, with no reference",
+                                      .least_words = 1,
+                                      .most_words = 1,
+                                      .description =
+                                          "Reads a whole model, and checks its structure, index "
+                                          "and checksums, its shapes against its\n"
+                                          "config, and its values for NaN and for weights or "
+                                          "experts that are all zeros. Exits with 1\n"
+                                          "if it is damaged.",
+                                      .examples = "  qctl check smol.qz\n",
+                                      .submits = true,
+                                      .run = submit};

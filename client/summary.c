@@ -7,6 +7,8 @@
 #include "client/progress.h"
 #include "client/table.h"
 
+enum { MOST_GROUPS_SHOWN = 12 };
+
 enum exit_status exit_status_of(const struct q_json *job) {
     const char *verdict = q_json_text(job, "verdict", NULL);
     return !verdict                       ? EXIT_TROUBLE
@@ -63,6 +65,31 @@ static void print_output(const struct q_json *job, const struct q_json *summary)
             size_at(summary, "output_bytes").text);
 }
 
+static void print_fault(const struct q_json *group) {
+    const int64_t count = q_json_integer(group, "count", 0), of = q_json_integer(group, "of", 0);
+    const char *verdict = q_json_text(group, "verdict", ""),
+               *diagnosis = q_json_text(group, "diagnosis", ""),
+               *module = q_json_text(group, "module", "other tensors"),
+               *cause = q_json_text(group, "cause", NULL);
+    struct q_buffer first = {0}, which = {0};
+    add_subject(&first, group);
+    if (count == 1)
+        q_buffer_add_text(&which, q_buffer_text(&first));
+    else if (!q_json_get(group, "module"))
+        q_buffer_printf(&which, "%s %s", count_at(group, "count").text, module);
+    else if (count == of)
+        q_buffer_printf(&which, "all %s %s", count_at(group, "count").text, module);
+    else
+        q_buffer_printf(&which, "%s of %s %s", count_at(group, "count").text,
+                        count_at(group, "of").text, module);
+    say("  %s  %s: %s%s%s%s", verdict, q_buffer_text(&which), diagnosis,
+        cause ? " (likely cause: " : "", cause ? cause : "", cause ? ")" : "");
+    say("        %s%s%s", count > 1 ? q_buffer_text(&first) : "", count > 1 ? ": " : "",
+        q_json_text(group, "detail", ""));
+    q_buffer_free(&first);
+    q_buffer_free(&which);
+}
+
 static void print_worst(const struct q_json *job, const struct q_json *summary) {
     const bool products = q_json_flag(q_json_get(job, "options"), "matmul");
     const struct column columns[] = {
@@ -79,21 +106,15 @@ static void print_worst(const struct q_json *job, const struct q_json *summary) 
         table_add(&(struct table){.columns = columns, .indent = "  "}, worst);
         return;
     }
-    const char *previous_detail = "";
-    Q_JSON_EACH (result, worst) {
-        const char *verdict = q_json_text(result, "verdict", ""),
-                   *detail = q_json_text(result, "detail", "");
-        if (strcmp(verdict, "pass") == 0) break;
-        struct q_buffer subject = {0};
-        add_subject(&subject, result);
-        say("  %s  %s: %s", verdict, q_buffer_text(&subject), q_json_text(result, "diagnosis", ""));
-        if (strcmp(detail, previous_detail) != 0) say("        %s", detail);
-        previous_detail = detail;
-        q_buffer_free(&subject);
+    int64_t shown = 0, lines = 0;
+    Q_JSON_EACH (group, q_json_get(summary, "faults")) {
+        if (lines++ == MOST_GROUPS_SHOWN) break;
+        print_fault(group);
+        shown += q_json_integer(group, "count", 0);
     }
-    if (worst && flagged > (int64_t)worst->count)
-        say("  and %" PRId64 " more: qctl results %s --worst %" PRId64,
-            flagged - (int64_t)worst->count, q_json_text(job, "job", ""), flagged);
+    if (flagged > shown)
+        say("  and %" PRId64 " more: qctl results %s --worst %" PRId64, flagged - shown,
+            q_json_text(job, "job", ""), flagged);
 }
 
 void print_summary(const struct q_json *job) {

@@ -118,3 +118,12 @@ const struct q_json *q_yaml_load(const char *path, struct q_arena *arena, struct
     yaml_parser_delete(&reader.parser);
     return ok ? root : NULL;
 }
+
+bool q_yaml_truth(const struct q_json *node, bool *truth) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
+    for (size_t i = 0; node->type == Q_JSON_STRING && i < sizeof words / sizeof *words; i++) {
+        *truth = i % 2;
+        if (strcasecmp(node->text, words[i]) == 0) return true;
+    }
+    return false;
+}

@@ -9,3 +9,6 @@ enum { Q_YAML_MAX_BYTES = 1 << 20, Q_YAML_MAX_DEPTH = 16 };
 /* An empty file gives a null node. Errors name the file and the line, and a key that is given
  * twice in the same spelling is left for the caller to find. */
 const struct q_json *q_yaml_load(const char *path, struct q_arena *arena, struct q_error *err);
+
+/* False unless the node is one of YAML's words for true or false, in any letter case. */
+bool q_yaml_truth(const struct q_json *node, bool *truth);

@@ -16,16 +16,21 @@ static bool waits_out(const struct q_entry *entry, struct q_error *err) {
 static bool record(void *context, const struct q_result *results, size_t count,
                    struct q_error *err) {
     struct q_entry *entry = context;
-    while (
-        !q_store_add_results(entry->queue->store, entry->id, entry->results, results, count, err))
+    while (!q_store_add_results(entry->queue->store, entry->id, results, count, err))
         if (!waits_out(entry, err)) return false;
-    entry->results += count;
+    return true;
+}
+
+static bool revise(void *context, const struct q_result *results, size_t count,
+                   struct q_error *err) {
+    struct q_entry *entry = context;
+    while (!q_store_revise_results(entry->queue->store, entry->id, results, count, err))
+        if (!waits_out(entry, err)) return false;
     return true;
 }
 
 static bool forget(void *context, struct q_error *err) {
     struct q_entry *entry = context;
-    entry->results = 0;
     while (!q_store_start_run(entry->queue->store, entry->id, err))
         if (!waits_out(entry, err)) return false;
     return true;
@@ -60,7 +65,7 @@ static bool fill(struct q_entry *entry, const struct q_job_row *row, struct q_er
     job->pool = entry->queue->pool;
     job->gpus = entry->queue->gpus;
     job->budget = &entry->queue->budget;
-    job->host = (struct q_job_host){entry, record, forget, wrote};
+    job->host = (struct q_job_host){entry, record, revise, forget, wrote};
     return job->journal_path && job->owner.groups &&
            q_request_parse(&job->request, row->kind, source, destination, options, err);
 }

@@ -12,6 +12,7 @@ daemon_sources = files(
   'methods_inspect.c',
   'methods_query.c',
   'methods_records.c',
+  'methods_results.c',
   'methods_selftest.c',
   'options.c',
   'queue.c',

@@ -3,7 +3,7 @@
 #include "daemon/methods.h"
 #include "workers/formats/quantized.h"
 #include "workers/hct/hct.h"
-#include "workers/hct/names.h"
+#include "workers/jobs/align.h"
 #include "workers/jobs/inspect.h"
 
 static bool is_one_hct_file(const struct q_model *model) {
@@ -55,9 +55,7 @@ static bool list_tensors(struct q_call *call, const struct q_model *model, struc
 
 static bool inspect_named(struct q_call *call, struct q_model *model, const char *name,
                           struct q_model *against, struct q_writer *result, struct q_error *err) {
-    if (against &&
-        !(q_hct_adopt_names(against, model, err) && q_hct_adopt_names(model, against, err)))
-        return false;
+    if (against && !q_align_models(model, against, NULL, err)) return false;
     const struct q_tensor *tensor = q_inspect_find(model, name, err);
     const struct q_tensor *partner =
         tensor && against ? q_inspect_partner(model, tensor, against, err) : NULL;

@@ -1,11 +1,9 @@
-/* Methods that read jobs and results from the store. */
+/* Methods that read jobs from the store. */
 #include <inttypes.h>
 
 #include "daemon/methods.h"
 #include "daemon/reader.h"
 #include "daemon/sql.h"
-
-enum { WORST_IN_JOB = 5 };
 
 #define SELECT_JOBS                                                                                \
     "SELECT id AS job, kind, state, verdict,"                                                      \
@@ -14,22 +12,19 @@ enum { WORST_IN_JOB = 5 };
     " source, destination, codec, options AS 'options:json', priority, owner,"                     \
     " submitted_at, started_at, finished_at, summary AS 'summary:json' FROM job "
 
-#define METRIC_COLUMN(name) #name ", "
-#define SELECT_RESULTS                                                                             \
-    "SELECT job_id, file, tensor, shape AS 'shape:json', dtype, codec, device, " Q_METRICS(        \
-        METRIC_COLUMN) "verdict, diagnosis, detail FROM result WHERE "                             \
-                       "job_id = ? "
-#define WORST_FIRST "ORDER BY severity DESC, loss DESC, position LIMIT ?"
-
 static bool fail_no_job(int64_t job, struct q_error *err) {
     return q_fail(err, Q_NO_SUCH_JOB, "there is no job %" PRId64 "; `qctl jobs` lists them", job);
 }
 
 bool q_call_job(struct q_call *call, int64_t *job, struct q_error *err) {
+    return q_call_job_in(call, "job", job, err);
+}
+
+bool q_call_job_in(struct q_call *call, const char *key, int64_t *job, struct q_error *err) {
     sqlite3 *database = q_call_database(call, err);
     if (!database) return false;
-    const bool named = q_json_get(call->params, "job") != NULL;
-    const int64_t wanted = q_json_integer(call->params, "job", call->caller->user.id);
+    const bool named = q_json_get(call->params, key) != NULL;
+    const int64_t wanted = q_json_integer(call->params, key, call->caller->user.id);
     const char *sql =
         named ? "SELECT id FROM job WHERE id = ?" : "SELECT max(id) FROM job WHERE owner_uid = ?";
     if (!q_sql_integer(q_sql_prepare(database, err, sql, "i", wanted), job, err)) return false;
@@ -69,14 +64,6 @@ static bool put_job(void *context, sqlite3_stmt *row, struct q_error *err) {
     return true;
 }
 
-static bool put_object(void *writer, sqlite3_stmt *row, struct q_error *err) {
-    (void)err;
-    q_put_object(writer, NULL);
-    q_put_row(writer, row);
-    q_put_end(writer);
-    return true;
-}
-
 bool q_put_job(struct q_call *call, int64_t job, struct q_writer *writer, struct q_error *err) {
     sqlite3 *database = q_call_database(call, err);
     struct job_output output = {call, writer, false};
@@ -85,14 +72,7 @@ bool q_put_job(struct q_call *call, int64_t job, struct q_writer *writer, struct
                        &output, err))
         return false;
     if (!output.found) return fail_no_job(job, err);
-    q_put_array(writer, "worst");
-    sqlite3_stmt *worst = q_sql_prepare(database, err,
-                                        "SELECT * FROM (" SELECT_RESULTS WORST_FIRST
-                                        ") WHERE verdict != 'pass' OR max_abs_error > 0",
-                                        "ii", job, (int64_t)WORST_IN_JOB);
-    if (!q_reader_each(worst, put_object, writer, err)) return false;
-    q_put_end(writer);
-    return true;
+    return q_put_worst_results(database, job, writer, err);
 }
 
 bool q_method_show(struct q_call *call, struct q_writer *result, struct q_error *err) {
@@ -100,9 +80,7 @@ bool q_method_show(struct q_call *call, struct q_writer *result, struct q_error 
     return q_call_job(call, &job, err) && q_put_job(call, job, result, err);
 }
 
-/* To SQLite, a limit of -1 is none. */
-static bool read_limit(const struct q_call *call, const char *key, int64_t *limit,
-                       struct q_error *err) {
+bool q_call_limit(const struct q_call *call, const char *key, int64_t *limit, struct q_error *err) {
     *limit = q_json_integer(call->params, key, -1);
     return *limit >= 0 || !q_json_get(call->params, key) ||
            q_fail(err, Q_INVALID, "%s must be 0 or more", key);
@@ -116,7 +94,7 @@ static bool add_job(void *call, sqlite3_stmt *row, struct q_error *err) {
 bool q_method_jobs(struct q_call *call, struct q_writer *result, struct q_error *err) {
     sqlite3 *database = q_call_database(call, err);
     int64_t limit;
-    if (!database || !read_limit(call, "limit", &limit, err)) return false;
+    if (!database || !q_call_limit(call, "limit", &limit, err)) return false;
     sqlite3_stmt *jobs = q_sql_prepare(
         database, err,
         SELECT_JOBS "WHERE id IN (SELECT id FROM job WHERE NOT ? OR (owner_uid = ? AND NOT awaited)"
@@ -124,20 +102,4 @@ bool q_method_jobs(struct q_call *call, struct q_writer *result, struct q_error 
         "iii", (int64_t)q_json_flag(call->params, "unawaited"), (int64_t)call->caller->user.id,
         limit);
     return q_reader_each(jobs, add_job, call, err) && q_call_put_rows(call, result, err);
-}
-
-static bool add_result(void *call, sqlite3_stmt *row, struct q_error *err) {
-    q_put_row(q_call_begin_row(call), row);
-    return q_call_end_row(call, err);
-}
-
-bool q_method_results(struct q_call *call, struct q_writer *result, struct q_error *err) {
-    int64_t job, worst;
-    if (!read_limit(call, "worst", &worst, err) || !q_call_job(call, &job, err)) return false;
-    const char *sql =
-        worst < 0 ? SELECT_RESULTS "ORDER BY position LIMIT ?" : SELECT_RESULTS WORST_FIRST;
-    sqlite3_stmt *rows = q_sql_prepare(call->database, err, sql, "ii", job, worst);
-    q_put_integer(result, "job", job);
-    if (rows) q_put_column_names(result, rows, true);
-    return q_reader_each(rows, add_result, call, err) && q_call_put_rows(call, result, err);
 }

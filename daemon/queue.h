@@ -17,7 +17,6 @@ struct q_entry {
     enum q_state state;
     atomic_uint
         holds; /* callers that are waiting to pause or cancel it; it must not start meanwhile */
-    uint64_t results;
     int64_t crashes;
     struct q_job job;
     struct q_arena arena;

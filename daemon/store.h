@@ -58,8 +58,10 @@ bool q_store_prune_directories(struct q_store *store, struct q_error *err);
 
 /* These may be lost to a power cut, after which a job gives its results again. */
 bool q_store_start_run(struct q_store *store, int64_t job, struct q_error *err);
-bool q_store_add_results(struct q_store *store, int64_t job, uint64_t first_position,
-                         const struct q_result *results, size_t count, struct q_error *err);
+bool q_store_add_results(struct q_store *store, int64_t job, const struct q_result *results,
+                         size_t count, struct q_error *err);
+bool q_store_revise_results(struct q_store *store, int64_t job, const struct q_result *results,
+                            size_t count, struct q_error *err);
 bool q_store_mark_awaited(struct q_store *store, int64_t job, uid_t by, struct q_error *err);
 
 /* For the store's own files. */

@@ -7,12 +7,16 @@
 #define METRIC_COLUMN(name) ", " #name
 #define METRIC_PARAMETER(name) ", ?"
 
-static const char INSERT[] =
-    "INSERT INTO result (job_id, position, device, file, tensor, shape, dtype, codec, verdict,"
-    " diagnosis, detail, row_profile, severity, loss" Q_METRICS(
-        METRIC_COLUMN) ")"
-                       " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?" Q_METRICS(
-                           METRIC_PARAMETER) ")";
+/* Both take a result's place and its judgement as their first values. */
+#define JUDGEMENT "verdict, diagnosis, detail, severity, loss, own_severity, own_detail_at"
+enum { SHARED_VALUES = 9 };
+
+static const char INSERT[] = "INSERT INTO result (job_id, position, " JUDGEMENT
+                             ", device, file, tensor, shape, dtype, codec, row_profile" Q_METRICS(
+                                 METRIC_COLUMN) ") VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+                                                "?, ?, ?" Q_METRICS(METRIC_PARAMETER) ")";
+static const char UPDATE[] = "UPDATE result SET (" JUDGEMENT
+                             ") = (?3, ?4, ?5, ?6, ?7, ?8, ?9) WHERE job_id = ?1 AND position = ?2";
 
 /* A failure that cannot be measured ranks above any that can. */
 static double loss_of(const struct q_result *result) {
@@ -20,21 +24,18 @@ static double loss_of(const struct q_result *result) {
     return result->verdict == Q_PASS ? 0 : INFINITY;
 }
 
-static void bind_texts(sqlite3_stmt *insert, int *column, const struct q_result *result,
-                       const char *shape, const char *detail) {
-    const struct q_tensor *tensor = result->tensor;
-    const char *const texts[] = {result->device.text,
-                                 result->file,
-                                 tensor ? tensor->name : NULL,
-                                 tensor ? shape : NULL,
-                                 tensor ? q_dtypes[q_coding_plain_dtype(&tensor->coding)].name
-                                        : NULL,
-                                 *result->codec.text ? result->codec.text : NULL,
-                                 q_verdict_names[result->verdict],
-                                 result->diagnosis,
-                                 detail};
-    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
-        sqlite3_bind_text(insert, ++*column, texts[i], -1, SQLITE_STATIC);
+static void bind_judgement(sqlite3_stmt *statement, int64_t job, const struct q_result *result,
+                           const char *detail) {
+    int column = 0;
+    sqlite3_bind_int64(statement, ++column, job);
+    sqlite3_bind_int64(statement, ++column, (int64_t)result->position);
+    sqlite3_bind_text(statement, ++column, q_verdict_names[result->verdict], -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, ++column, result->diagnosis, -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, ++column, detail, -1, SQLITE_STATIC);
+    sqlite3_bind_int(statement, ++column, result->verdict);
+    sqlite3_bind_double(statement, ++column, loss_of(result));
+    sqlite3_bind_int(statement, ++column, result->own_verdict);
+    sqlite3_bind_int(statement, ++column, (int)result->own_detail_at);
 }
 
 static void bind_metric(sqlite3_stmt *insert, int column, double value) {
@@ -44,40 +45,60 @@ static void bind_metric(sqlite3_stmt *insert, int column, double value) {
         sqlite3_bind_null(insert, column);
 }
 
-static bool insert_one(struct q_store *store, int64_t job, uint64_t position,
-                       const struct q_result *result, struct q_buffer *text, struct q_error *err) {
-    q_buffer_clear(text);
-    if (result->tensor) q_add_shape(text, result->tensor);
-    q_buffer_add(text, "", 1);
-    const size_t detail_at = text->length;
-    q_add_clean(text, result->detail, strlen(result->detail));
-    if (!q_buffer_ok(text, err)) return false;
-
-    sqlite3_stmt *insert = store->insert_result;
-    int column = 0;
-    sqlite3_bind_int64(insert, ++column, job);
-    sqlite3_bind_int64(insert, ++column, (int64_t)position);
-    bind_texts(insert, &column, result, text->data, text->data + detail_at);
+static void bind_measures(sqlite3_stmt *insert, const struct q_result *result, const char *shape) {
+    const struct q_tensor *tensor = result->tensor;
+    const char *const texts[] = {result->device.text,
+                                 result->file,
+                                 tensor ? tensor->name : NULL,
+                                 tensor ? shape : NULL,
+                                 tensor ? q_dtypes[q_coding_plain_dtype(&tensor->coding)].name
+                                        : NULL,
+                                 *result->codec.text ? result->codec.text : NULL};
+    int column = SHARED_VALUES;
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        sqlite3_bind_text(insert, ++column, texts[i], -1, SQLITE_STATIC);
     sqlite3_bind_blob(insert, ++column, result->bands ? result->profile : NULL,
                       (int)(result->bands * sizeof *result->profile), SQLITE_STATIC);
-    sqlite3_bind_int(insert, ++column, result->verdict);
-    sqlite3_bind_double(insert, ++column, loss_of(result));
 #define BIND_METRIC(name) bind_metric(insert, ++column, result->metrics.name);
     Q_METRICS(BIND_METRIC)
-    const bool ok = sqlite3_step(insert) == SQLITE_DONE || q_sql_fail(store->database, err);
-    sqlite3_reset(insert);
+}
+
+static bool store_each(struct q_store *store, sqlite3_stmt *statement, int64_t job,
+                       const struct q_result *results, size_t count, struct q_error *err) {
+    struct q_buffer shape = {0}, detail = {0};
+    bool ok = statement != NULL;
+    for (const struct q_result *result = results; ok && result < results + count; result++) {
+        q_buffer_clear(&shape);
+        q_buffer_clear(&detail);
+        if (result->tensor) q_add_shape(&shape, result->tensor);
+        q_add_clean(&detail, result->detail, strlen(result->detail));
+        bind_judgement(statement, job, result, q_buffer_text(&detail));
+        if (statement == store->insert_result)
+            bind_measures(statement, result, q_buffer_text(&shape));
+        ok = q_buffer_ok(&shape, err) && q_buffer_ok(&detail, err) &&
+             (sqlite3_step(statement) == SQLITE_DONE || q_sql_fail(store->database, err));
+        sqlite3_reset(statement);
+    }
+    q_buffer_free(&shape);
+    q_buffer_free(&detail);
     return ok;
 }
 
-bool q_store_add_results(struct q_store *store, int64_t job, uint64_t first_position,
-                         const struct q_result *results, size_t count, struct q_error *err) {
-    struct q_buffer text = {0};
-    bool ok = q_store_begin(store, Q_EVENTUALLY, err);
+bool q_store_add_results(struct q_store *store, int64_t job, const struct q_result *results,
+                         size_t count, struct q_error *err) {
+    const bool ok = q_store_begin(store, Q_EVENTUALLY, err);
     if (ok && !store->insert_result)
         store->insert_result = q_sql_prepare(store->database, err, INSERT, "");
-    ok = ok && store->insert_result;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = insert_one(store, job, first_position + i, &results[i], &text, err);
-    q_buffer_free(&text);
+    return q_store_commit(
+        store, ok && store_each(store, store->insert_result, job, results, count, err), err);
+}
+
+bool q_store_revise_results(struct q_store *store, int64_t job, const struct q_result *results,
+                            size_t count, struct q_error *err) {
+    sqlite3_stmt *update = q_store_begin(store, Q_EVENTUALLY, err)
+                               ? q_sql_prepare(store->database, err, UPDATE, "")
+                               : NULL;
+    const bool ok = store_each(store, update, job, results, count, err);
+    sqlite3_finalize(update);
     return q_store_commit(store, ok, err);
 }

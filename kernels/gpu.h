@@ -6,7 +6,7 @@
 #include "kernels/operand.h"
 
 /* Changes with anything in this file. */
-enum { Q_GPU_INTERFACE = 1 };
+enum { Q_GPU_INTERFACE = 2 };
 
 /* In the order in which they run. */
 enum q_gpu_stage {

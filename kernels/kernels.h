@@ -16,6 +16,7 @@ struct q_sums {
     double aa, ab, bb, dd, abs_d, max_abs_d;
     double a_min, a_max, b_min, b_max;
     uint64_t b_zeros;
+    double d;
 };
 
 struct q_row_sums {

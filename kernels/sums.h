@@ -28,6 +28,7 @@ static inline void q_sums_add(struct q_sums *total, const struct q_sums *part) {
     total->ab += part->ab;
     total->bb += part->bb;
     total->dd += part->dd;
+    total->d += part->d;
     total->abs_d += part->abs_d;
     total->max_abs_d = q_greater(total->max_abs_d, part->max_abs_d);
     total->a_min = q_lesser(total->a_min, part->a_min);

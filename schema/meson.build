@@ -1,8 +1,8 @@
 migrations = custom_target(
   'migrations',
-  input: ['001-jobs-and-results.sql', '002-owners-and-crashes.sql'],
+  input: ['001-jobs-and-results.sql', '002-owners-and-crashes.sql', '003-verdicts-without-gates.sql'],
   output: 'migrations.c',
-  command: [find_program('embed.sh'), '@INPUT@'],
+  command: [embed, 'q_migrations', 'q_migration_count', '@INPUT@'],
   capture: true,
 )
 

@@ -10,6 +10,7 @@ enum q_room {
     Q_ROOM_REFERENCE,
     Q_ROOM_CANDIDATE,
     /* views */
+    Q_ROOM_TURNED,
     Q_ROOM_CODES,
     Q_ROOM_SCALES,
     Q_ROOM_PART,

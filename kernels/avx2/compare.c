@@ -5,7 +5,7 @@
 #include "kernels/compare_table.h"
 
 struct lanes {
-    __m256d aa, ab, bb, dd, abs_d, max_abs_d;
+    __m256d aa, ab, bb, dd, d, abs_d, max_abs_d;
 };
 
 static inline void add_four(struct lanes *lanes, __m256d a, __m256d b) {
@@ -14,6 +14,7 @@ static inline void add_four(struct lanes *lanes, __m256d a, __m256d b) {
     lanes->ab = _mm256_fmadd_pd(a, b, lanes->ab);
     lanes->bb = _mm256_fmadd_pd(b, b, lanes->bb);
     lanes->dd = _mm256_add_pd(lanes->dd, _mm256_mul_pd(d, d));
+    lanes->d = _mm256_add_pd(lanes->d, _mm256_sub_pd(a, b));
     lanes->abs_d = _mm256_add_pd(lanes->abs_d, d);
     lanes->max_abs_d = _mm256_max_pd(d, lanes->max_abs_d);
 }
@@ -41,13 +42,14 @@ Q_SPECIALISED void compare(enum q_float a_type, enum q_float b_type, const void 
     *out = finish(extremes, row_sums, rows);
     out->ab = total(lanes.ab);
     out->bb = total(lanes.bb);
+    out->d = total(lanes.d);
     out->abs_d = total(lanes.abs_d);
     for (int i = 0; i < 4; i++)
         out->max_abs_d = q_greater(out->max_abs_d, lanes.max_abs_d[i]);
 }
 
 struct run {
-    __m256 aa, dd, ad, abs_d;
+    __m256 aa, dd, ad, d, abs_d;
 };
 
 static inline void add_to_run(struct run *run, __m256 *max_abs_d, struct eights values) {
@@ -56,6 +58,7 @@ static inline void add_to_run(struct run *run, __m256 *max_abs_d, struct eights 
     run->aa = _mm256_fmadd_ps(a, a, run->aa);
     run->dd = _mm256_fmadd_ps(d, d, run->dd);
     run->ad = _mm256_fmadd_ps(a, d, run->ad);
+    run->d = _mm256_add_ps(run->d, d);
     run->abs_d = _mm256_add_ps(run->abs_d, abs_d);
     *max_abs_d = _mm256_max_ps(abs_d, *max_abs_d);
 }
@@ -64,6 +67,7 @@ static inline void add_run(struct run *sum, struct run more) {
     sum->aa = _mm256_add_ps(sum->aa, more.aa);
     sum->dd = _mm256_add_ps(sum->dd, more.dd);
     sum->ad = _mm256_add_ps(sum->ad, more.ad);
+    sum->d = _mm256_add_ps(sum->d, more.d);
     sum->abs_d = _mm256_add_ps(sum->abs_d, more.abs_d);
 }
 
@@ -96,7 +100,7 @@ Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const
                                  struct q_sums *out, struct q_row_sums *row_sums) {
     struct extremes extremes = {.a = empty_range(), .b = empty_range()};
     struct word_range a_words = word_range_of(a_values), b_words = word_range_of(b_values);
-    __m256d ad = _mm256_setzero_pd(), abs_d = ad;
+    __m256d ad = _mm256_setzero_pd(), d = ad, abs_d = ad;
     __m256 max_abs_d = _mm256_setzero_ps();
     const __m256 past = lanes_past(columns % 8);
     for (size_t row = 0; row < rows; row++) {
@@ -123,6 +127,7 @@ Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const
             aa = end_stretch(aa, stretch.aa);
             dd = end_stretch(dd, stretch.dd);
             ad = end_stretch(ad, stretch.ad);
+            d = end_stretch(d, stretch.d);
             abs_d = end_stretch(abs_d, stretch.abs_d);
         }
         row_sums[row] = (struct q_row_sums){total(aa), total(dd)};
@@ -130,6 +135,7 @@ Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const
     merge_word_range(a_type, &extremes.a, a_words);
     merge_word_range(b_type, &extremes.b, b_words);
     *out = finish(extremes, row_sums, rows);
+    out->d = total(d);
     out->abs_d = total(abs_d);
     q_sums_derive(out, total(ad));
     for (int i = 0; i < 8; i++)

@@ -23,7 +23,7 @@ Q_SPECIALISED void compare(enum q_float a_type, enum q_float b_type, const void 
                            const void *b_values, size_t rows, size_t columns, struct q_sums *out,
                            struct q_row_sums *row_sums) {
     struct q_sums sums = q_sums_of_nothing();
-    double ab[LANES] = {0}, bb[LANES] = {0}, abs_d[LANES] = {0};
+    double ab[LANES] = {0}, bb[LANES] = {0}, signed_d[LANES] = {0}, abs_d[LANES] = {0};
     for (size_t row = 0; row < rows; row++) {
         double aa[LANES] = {0}, dd[LANES] = {0};
         for (size_t i = 0; i < columns; i++) {
@@ -34,6 +34,7 @@ Q_SPECIALISED void compare(enum q_float a_type, enum q_float b_type, const void 
             ab[i % LANES] += a * b;
             bb[i % LANES] += b * b;
             dd[i % LANES] += d * d;
+            signed_d[i % LANES] += a - b;
             abs_d[i % LANES] += d;
             note_extremes(&sums, a, b, d);
         }
@@ -43,6 +44,7 @@ Q_SPECIALISED void compare(enum q_float a_type, enum q_float b_type, const void 
     }
     sums.ab = total(ab);
     sums.bb = total(bb);
+    sums.d = total(signed_d);
     sums.abs_d = total(abs_d);
     *out = sums;
 }
@@ -64,7 +66,7 @@ static void end_stretch(double lanes[LANES], float stretch[RUN_LANES]) {
 Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const void *a_values,
                                  const void *b_values, size_t rows, size_t columns,
                                  struct q_sums *out, struct q_row_sums *row_sums) {
-    enum { AA, DD, AD, ABS_D, KINDS };
+    enum { AA, DD, AD, D, ABS_D, KINDS };
     struct q_sums sums = q_sums_of_nothing();
     double lanes[KINDS][LANES] = {{0}};
     float run[KINDS][RUN_LANES] = {{0}}, stretch[KINDS][RUN_LANES] = {{0}};
@@ -76,6 +78,7 @@ Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const
             run[AA][i % RUN_LANES] = fmaf(a, a, run[AA][i % RUN_LANES]);
             run[DD][i % RUN_LANES] = fmaf(d, d, run[DD][i % RUN_LANES]);
             run[AD][i % RUN_LANES] = fmaf(a, d, run[AD][i % RUN_LANES]);
+            run[D][i % RUN_LANES] += d;
             run[ABS_D][i % RUN_LANES] += fabsf(d);
             note_extremes(&sums, a, b, fabsf(d));
             if ((i + 1) % Q_CLOSE_RUN && i + 1 < columns) continue;
@@ -91,6 +94,7 @@ Q_SPECIALISED void compare_close(enum q_float a_type, enum q_float b_type, const
         for (size_t i = 0; i < LANES; i++)
             lanes[AA][i] = lanes[DD][i] = 0;
     }
+    sums.d = total(lanes[D]);
     sums.abs_d = total(lanes[ABS_D]);
     q_sums_derive(&sums, total(lanes[AD]));
     *out = sums;

@@ -33,7 +33,7 @@ struct Compare {
         const unsigned bundle = blockIdx.x * TEAMS + threadIdx.x / TEAM, lane = threadIdx.x % TEAM;
         if (blockIdx.x * TEAMS * Q_GPU_BUNDLE >= pieces) return;
 
-        double ab = 0, bb = 0, abs_d = 0, max_abs_d = 0;
+        double ab = 0, bb = 0, signed_d = 0, abs_d = 0, max_abs_d = 0;
         float a_below = -INFINITY, a_max = -INFINITY, b_below = -INFINITY, b_max = -INFINITY;
         int zeros = 0;
         /* A team with nothing to do still goes round, as its wave shuffles together. */
@@ -50,6 +50,7 @@ struct Compare {
                 ab += wide_a * wide_b;
                 bb += wide_b * wide_b;
                 dd += d * d;
+                signed_d += wide_a - wide_b;
                 abs_d += d;
                 max_abs_d = greater(max_abs_d, d);
                 a_below = greater(a_below, -a);
@@ -71,7 +72,8 @@ struct Compare {
                              greatest(a_max),
                              -greatest(b_below),
                              greatest(b_max),
-                             (uint64_t)total(zeros)};
+                             (uint64_t)total(zeros),
+                             total(signed_d)};
         if (bundle * Q_GPU_BUNDLE < pieces && lane == 0) step.bundles[bundle] = sums;
     }
 };

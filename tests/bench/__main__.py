@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import divergence, hct, lossless, quantize, scale, verify
+from bench import diagnoses, divergence, hct, lossless, quantize, scale, verify
 from bench.harness import Bench
 
 SECTIONS = {
@@ -27,6 +27,9 @@ SECTIONS = {
         hct.hct_speed,
         hct.hct_size,
         hct.hct_memory,
+        diagnoses.planted,
+        diagnoses.healthy,
+        diagnoses.all_wrong,
     )
 }
 

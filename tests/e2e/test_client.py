@@ -128,7 +128,7 @@ def test_the_installed_programs_run_away_from_the_checkout(personal, model, monk
 def test_the_summary_leads_with_the_verdict_and_the_worst_tensors(daemon, model):
     tensors = models.small_tensors()
     tensors["model.norm.weight"] = gaussian(64, seed=9)
-    tensors["model.embed_tokens.weight"][0, 0] *= 1.5
+    tensors["model.embed_tokens.weight"][0, 0] *= 1.01
     done = daemon.run("verify", model, save(Path("bad.safetensors"), tensors), status=1)
     lines = done.stdout.splitlines()
     assert lines[0].startswith("FAIL") and "1 failed" in lines[0]

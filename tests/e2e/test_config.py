@@ -29,7 +29,7 @@ def test_the_default_file_shows_every_key_at_its_default():
     assert settings(check(text)) == defaults
     manual = (ROOT / "docs/configuration.md").read_text()
     for key in defaults:
-        assert f"{key}: " in text and f"`{key}`" in manual
+        assert f"{key.removeprefix('# ')}: " in text and f"`{key.removeprefix('# ')}`" in manual
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from support import models
 from support.daemon import ROOT, eventually
 
 SCHEMA = json.loads((ROOT / "schema/protocol.schema.json").read_text())
@@ -53,6 +54,14 @@ def test_every_method_keeps_to_the_schema(daemon, model, endless, sanitized):
         )
         call("wait")
         assert call("results", worst=2)["count"] == 2
+        assert call("results", gates={"max_mse": 1e-30})["judged"]["verdict"] == "fail"
+        before = call("results", profiles=True)["job"]
+        other = str(models.save(Path("other.safetensors"), models.small_tensors(1)).absolute())
+        rule = {"reference": "*", "candidate": "*", "transpose": False}
+        call("submit", kind="verify", source=model, candidate=other, options={"map": [rule]})
+        assert (
+            call("diff", before=before, after=call("wait")["job"])["rows"][0]["change"] == "worse"
+        )
         call("inspect", model=model)
         call("inspect", model=model, tensor="model.norm.weight", against=model)
         call("query", sql=MANY_ROWS.format("LIMIT 30000"))

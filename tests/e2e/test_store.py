@@ -93,8 +93,9 @@ def test_the_queries_in_the_manual(daemon, model):
     daemon.run(
         "verify", model, models.save(Path("o.safetensors"), models.small_tensors(1)), status=1
     )
-    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/database.md").read_text(), re.S)
-    assert len(queries) >= 3
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    queries = re.findall(r"```sql\n(.*?)```", manual, re.S)
+    assert len(queries) >= 5
     for query in queries:
         assert daemon.json("query", "--", query), query
 
@@ -148,4 +149,6 @@ def test_every_version_of_the_database_still_opens(sample, model):
         own.start()
         for view, rows in expected.items():
             assert own.json("query", f"SELECT {', '.join(rows[0])} FROM {view}") == rows
+        again = own.json("results", 1, "--max-mse", 1e9)
+        assert [row["detail"] for row in again] == [row["detail"] for row in own.json("results", 1)]
         assert own.json("check", model)["job"] == len(expected["jobs"]) + 1

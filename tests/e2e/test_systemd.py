@@ -220,7 +220,8 @@ def test_completion_and_manual_pages(stage):
     share = stage / "usr/local/share"
 
     def complete(*words):
-        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _qctl "$1"; echo "${COMPREPLY[@]}"'
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); '
+        script += '_qctl "$1"; echo "${COMPREPLY[@]}"'
         command = [
             "bash",
             "-c",

@@ -70,7 +70,9 @@ def test_weights_of_any_size(verify, dtype):
         candidate[name] = np.stack(
             [noisy(row, level=0.2 if i == 9 else 0.01, seed=i) for i, row in enumerate(values)]
         )
-    assert_all(verify(reference, candidate), reference, candidate)
+    rows = verify(reference, candidate, status=1)
+    assert_all(rows, reference, candidate)
+    assert {rows[str(scale)]["verdict"] for scale in scales} == {"pass"}
 
 
 def test_one_changed_value_among_identical_chunks(verify, daemon):
@@ -149,7 +151,6 @@ def test_each_diagnosis(verify):
             "identical",
         ),
         "rounded": (w, w.astype(models.BF16), "pass", "noise"),
-        "two bits": (w, noisy(w, level=0.4), "pass", "noise"),
         "coarser": (w, noisy(w, level=0.6), "warn", "noise"),
         "ids": (big, big + [1, 0], "warn", "noise"),
         "absent": (w, None, "fail", "missing"),
@@ -157,7 +158,7 @@ def test_each_diagnosis(verify):
         "reshaped": (w, w.reshape(50, 40), "fail", "shape_mismatch"),
         "new nan": (w, with_nan, "fail", "non_finite"),
         "lost nan": (with_nan, w, "fail", "non_finite"),
-        "old nan": (with_nan, np.where(np.isnan(with_nan), np.nan, noisy(w)), "warn", "non_finite"),
+        "old nan": (with_nan, with_nan.astype(models.BF16), "warn", "non_finite"),
         "other": (w, gaussian(40, 50, dtype=np.float32, seed=5), "fail", "unrelated"),
         "wiped": (w, np.zeros_like(w), "fail", "zeros"),
         "unscaled": (w, w * 448, "fail", "scaled"),

@@ -5,7 +5,7 @@ fuzzers = {
   'protocol': {'sources': [daemon_sources, migrations]},
   'qz': {'link_args': '-Wl,--wrap=q_checksum'},
   'safetensors': {},
-  'yaml': {'sources': files('../../client/recipe.c')},
+  'yaml': {'sources': files('../../client/name_map.c', '../../client/recipe.c')},
 }
 foreach name, extra : fuzzers
   build_target(

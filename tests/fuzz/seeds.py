@@ -91,7 +91,10 @@ def requests() -> Iterator[bytes]:
         ("prune", {"older_than_seconds": 0}),
         ("results", {"worst": 2}),
         ("jobs", {"limit": 2, "unawaited": True}),
-        *((method, {"job": 1}) for method in "pause resume cancel retry rm show watch".split()),
+        *((method, {"job": 1}) for method in ("pause", "resume", "cancel", "retry")),
+        *((method, {"job": 1}) for method in ("rm", "show", "watch")),
+        ("results", {"job": 1, "gates": {"min_cosine": 0.9}}),
+        ("diff", {"before": 1, "after": 1}),
         *((method, {}) for method in ("status", "hello", "shutdown")),
     ]
     for call in calls:
@@ -105,7 +108,10 @@ def requests() -> Iterator[bytes]:
 def main(folder: Path) -> None:
     settings = (ROOT / "config/quantd.yaml").read_bytes()
     recipe = b"codec: mlx\nrules:\n  - &a {match: '*', bits: 6, keep: no}\n  - retention: 0.5\n"
-    seeds = [("yaml", text) for text in (settings, recipe, b"roots: [/a, ~/b]\ngpus: [0, 1]\n")]
+    names = b"a.*: b.*\nc: {name: d, transpose: true}\n"
+    seeds = [
+        ("yaml", text) for text in (settings, recipe, names, b"roots: [/a, ~/b]\ngpus: [0, 1]\n")
+    ]
     seeds += [("hct", data) for data in hct_files()] + [("protocol", data) for data in requests()]
     for number, (fuzzer, data) in enumerate(seeds + list(model_files(folder / "models"))):
         (folder / fuzzer).mkdir(parents=True, exist_ok=True)

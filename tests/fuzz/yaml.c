@@ -1,6 +1,7 @@
-/* The input as the daemon's settings, and as a recipe. */
+/* The input as the daemon's settings, as a recipe, and as a name map. */
 #include <setjmp.h>
 
+#include "client/name_map.h"
 #include "client/recipe.h"
 #include "config/config.h"
 #include "tests/fuzz/harness.h"
@@ -23,6 +24,15 @@ const char *option_value(const struct client *client, const char *name) {
     return NULL;
 }
 
+static void read_with(struct client *client,
+                      void (*put)(struct client *, const char *, struct q_writer *),
+                      const char *path) {
+    q_writer_open(&client->output);
+    q_put_object(&client->output, NULL);
+    if (!setjmp(refused)) put(client, path, &client->output);
+    q_writer_close(&client->output);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static struct client client;
     const char *path = fuzz_write("input.yaml", data, size);
@@ -34,10 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     q_buffer_free(&text);
     q_config_free(&config);
 
-    q_writer_open(&client.output);
-    q_put_object(&client.output, NULL);
-    if (!setjmp(refused)) put_recipe(&client, path, &client.output);
-    q_writer_close(&client.output);
+    read_with(&client, put_recipe, path);
+    read_with(&client, put_name_map, path);
     q_arena_free(&client.arena);
     return 0;
 }

@@ -73,7 +73,7 @@ class Trial:
 
 
 def faults(folder: Path, names: list[str] | None, skip: dict[str, int], build: Path = BUILD) -> str:
-    """`skip` gives, by kind, how many values of n there are on average to each one that is tried."""
+    """`skip` gives, by kind, the average number of values of n to each one that is tried."""
     jobs, chance, tried = (
         make_jobs(folder, rows=8, layers=2),
         random.Random(1),

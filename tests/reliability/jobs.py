@@ -64,6 +64,14 @@ def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
     spoilt = {name: values.copy() for name, values in tensors.items()}
     spoilt[f"l{layers - 1}.weight"][0, 0] = np.nan
     with_nan = checkpoints.save(folder / "with-nan", spoilt)
+    faulty = {
+        "l0.weight": tensors["l0.weight"][::-1],
+        "l1.weight": tensors["l1.weight"].T,
+        "l0.bias": tensors["l0.bias"] * 2,
+    }
+    broken = checkpoints.save(
+        folder / "broken", {f"model.{k}": v for k, v in (tensors | faulty).items()}
+    )
     codecs = (
         "lossless",
         "tq3",
@@ -86,11 +94,14 @@ def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
         Job("from-hct", "decompress", folder / "retention"),
         Job("verify", "verify", source, {"matmul": True}, folder / "mlx"),
         Job("check", "check", folder / "tq4"),
+        Job("diagnose", "verify", source, {}, broken),
     ]
     with Daemon() as daemon, daemon.connect() as connection:
         for job in jobs:
             ended = run(connection, job.params(folder / job.name))
-            assert ended["verdict"] in ("pass", "warn"), ended
+            assert ended["verdict"] in (
+                ("fail",) if job.candidate == broken else ("pass", "warn")
+            ), ended
             job.rows = rows_of(daemon, ended["job"])
             job.files = models.digests(folder / job.name) if (folder / job.name).exists() else None
     return jobs

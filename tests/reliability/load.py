@@ -76,8 +76,9 @@ def load(folder: Path, clients: int, jobs: int) -> str:
     peaks = [", ".join(str(max(s[k] for s in quarter)) for quarter in quarters) for k in (0, 1)]
     p99 = 1e3 * statistics.quantiles(delays * 2, n=100)[-1]
     return (
-        f"{clients} clients, {stalled} of them stalled, and {active * each:,} jobs: none lost; by quarter, "
-        f"RSS peaked at {peaks[0]} MiB and open files at {peaks[1]}; status p99 {p99:.1f} ms (target 50)"
+        f"{clients} clients, {stalled} of them stalled, and {active * each:,} jobs: none lost; "
+        f"by quarter, RSS peaked at {peaks[0]} MiB and open files at {peaks[1]}; "
+        f"status p99 {p99:.1f} ms (target 50)"
     )
 
 
@@ -101,7 +102,8 @@ def grow(database: Path, jobs: int, rows_each: int) -> None:
                 changed.get(row[1], row[1]) for row in sql.execute(f"PRAGMA table_info({table})")
             ]
             sql.execute(
-                f"{numbers} INSERT INTO {table} SELECT {', '.join(columns)} FROM n, (SELECT * FROM {table} LIMIT 1)",
+                f"{numbers} INSERT INTO {table} SELECT {', '.join(columns)} "
+                f"FROM n, (SELECT * FROM {table} LIMIT 1)",
                 (count,),
             )
 

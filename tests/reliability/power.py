@@ -141,4 +141,7 @@ def power(folder: Path, names: list[str] | None, mixes: int) -> str:
         )
         for job in chosen
     )
-    return f"{cuts:,} cuts in {len(chosen)} jobs: the output was always whole or absent, and every accepted job finished right"
+    return (
+        f"{cuts:,} cuts in {len(chosen)} jobs: the output was always whole or absent, "
+        "and every accepted job finished right"
+    )

@@ -17,7 +17,7 @@ static void measure_in_steps(struct q_geometry geometry, size_t step,
         struct q_chunk_measure chunk;
         struct q_error err;
         assert_true(q_measure_chunk(geometry, first, (struct q_values){a + first, Q_F32, count},
-                                    (struct q_values){b + first, Q_F32, count}, &chunk, &scratch,
+                                    (struct q_values){b + first, Q_F32, count}, 0, &chunk, &scratch,
                                     &err));
         q_measure_add(total, geometry, first, count, &chunk);
     }

@@ -45,6 +45,7 @@ struct q_codec {
     const char *container; /* where `compress` puts it; NULL if users cannot ask for it */
     unsigned streams;      /* 0 for a codec that works on whole tensors, and has only `configure` */
     bool exact;            /* it keeps a source's very bytes */
+    unsigned bits;         /* of a code, if that is no option */
     bool aims;             /* it takes a target */
     /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
      * `smallest`. */

@@ -25,7 +25,7 @@ static bool configure_spectral(struct q_coding *coding, struct q_error *err) {
 static bool configure_groups(struct q_coding *coding, struct q_error *err) {
     if (coding->bits || coding->plain)
         return q_fail(err, Q_INVALID, "%s takes no bits or plain", coding->codec->name);
-    coding->bits = coding->codec == &q_codec_hct_int4 ? 4 : 8;
+    coding->bits = coding->codec->bits;
     coding->dtype = Q_F32;
     if (!coding->block) coding->block = 128;
     return coding->block == 32 || coding->block == 128 ||
@@ -40,9 +40,9 @@ const struct q_codec q_codec_hct_lossless = {
 const struct q_codec q_codec_hct_lz4 = {
     .name = "hct-lz4", .container = "hct", .configure = q_coding_has_no_options};
 const struct q_codec q_codec_hct_int4 = {
-    .name = "hct-int4", .container = "hct", .configure = configure_groups};
+    .name = "hct-int4", .bits = 4, .container = "hct", .configure = configure_groups};
 const struct q_codec q_codec_hct_int8 = {
-    .name = "hct-int8", .container = "hct", .configure = configure_groups};
+    .name = "hct-int8", .bits = 8, .container = "hct", .configure = configure_groups};
 
 const struct q_codec q_codec_hct_zstd = {.name = "hct-zstd"},
                      q_codec_hct_low_rank = {.name = "hct-low-rank"},

@@ -3,10 +3,6 @@
 #include "kernels/floats.h"
 #include "workers/gpu/steps.h"
 
-static unsigned bits_of(const struct q_coding *coding) {
-    return coding->codec == &q_codec_tq3 ? 3 : 4;
-}
-
 static bool configure(struct q_coding *coding, struct q_error *err) {
     if (!q_coding_has_no_options(coding, err)) return false;
     coding->block = Q_TQ_VECTOR;
@@ -16,7 +12,7 @@ static bool configure(struct q_coding *coding, struct q_error *err) {
 
 static uint64_t stream_size(const struct q_coding *coding, unsigned stream, uint64_t elements) {
     (void)stream;
-    return q_divide_up(elements, Q_TQ_VECTOR) * q_tq_block_size(bits_of(coding));
+    return q_divide_up(elements, Q_TQ_VECTOR) * q_tq_block_size(coding->codec->bits);
 }
 
 static bool encode(const struct q_coding *coding, const struct q_values *values,
@@ -26,7 +22,7 @@ static bool encode(const struct q_coding *coding, const struct q_values *values,
     if (!wide) return false;
     q_dtype_widen(scratch->kernels, values->dtype, values->data, values->count, wide);
     memset(wide + values->count, 0, (padded - values->count) * sizeof *wide);
-    scratch->kernels->tq_encode(wide, vectors, bits_of(coding), streams[0].bytes);
+    scratch->kernels->tq_encode(wide, vectors, coding->codec->bits, streams[0].bytes);
     streams[0].length = stream_size(coding, 0, values->count);
     return true;
 }
@@ -40,13 +36,13 @@ static bool decode(const struct q_coding *coding, const struct q_stream *streams
         return q_fail(err, Q_CORRUPT, "the blocks do not fit the tensor");
     for (size_t v = 0; v < vectors; v++) {
         const float length =
-            q_float_at(Q_FLOAT_F32, streams[0].bytes + v * q_tq_block_size(bits_of(coding)), 0);
+            q_float_at(Q_FLOAT_F32, streams[0].bytes + v * q_tq_block_size(coding->codec->bits), 0);
         if (!isfinite(length) || length < 0)
             return q_fail(err, Q_CORRUPT, "a vector's length is %g", length);
     }
     float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, vectors * Q_TQ_VECTOR * sizeof *wide, err);
     if (!wide) return false;
-    scratch->kernels->tq_decode(streams[0].bytes, vectors, bits_of(coding), wide);
+    scratch->kernels->tq_decode(streams[0].bytes, vectors, coding->codec->bits, wide);
     q_dtype_narrow(scratch->kernels, coding->dtype, wide, count, values);
     return true;
 }
@@ -62,7 +58,7 @@ static float *code_on_gpu(const struct q_coding *coding, const struct q_gpu_valu
     if (!streams[0].bytes || !decoded || !encoding || !decoding) return NULL;
     encoding->tq = (struct q_tq_step){batch->tq_tables, values->wide,
                                       q_batch_on_device(batch, streams[0].bytes), (unsigned)count,
-                                      bits_of(coding)};
+                                      coding->codec->bits};
     decoding->tq = encoding->tq;
     decoding->tq.values = decoded;
     q_dtype_as_float(coding->dtype, &decoding->tq.rounding);
@@ -70,11 +66,12 @@ static float *code_on_gpu(const struct q_coding *coding, const struct q_gpu_valu
 }
 
 /* A decoded value can reach the length of its vector, whose square must fit f32. */
-#define TURBOQUANT(codec_name, codec_id)                                                           \
+#define TURBOQUANT(codec_name, codec_id, code_bits)                                                \
     {                                                                                              \
         .name = (codec_name), .id = (codec_id), .container = "qz", .streams = 1,                   \
-        .smallest = 1e-14, .largest = 1e18, .largest_f16 = 4096, .configure = configure,           \
-        .stream_size = stream_size, .encode = encode, .decode = decode, .code_on_gpu = code_on_gpu \
+        .bits = (code_bits), .smallest = 1e-14, .largest = 1e18, .largest_f16 = 4096,              \
+        .configure = configure, .stream_size = stream_size, .encode = encode, .decode = decode,    \
+        .code_on_gpu = code_on_gpu                                                                 \
     }
 
-const struct q_codec q_codec_tq3 = TURBOQUANT("tq3", 2), q_codec_tq4 = TURBOQUANT("tq4", 3);
+const struct q_codec q_codec_tq3 = TURBOQUANT("tq3", 2, 3), q_codec_tq4 = TURBOQUANT("tq4", 3, 4);

@@ -9,6 +9,8 @@ typedef bool q_tensor_filter(const void *context, const struct q_tensor *tensor)
 bool q_model_unstack(struct q_model *model, q_tensor_filter *wanted, const void *context,
                      struct q_error *err);
 
+bool q_is_expert_stack(const struct q_tensor *tensor);
+
 /* Only MLX loads its stacks under the names that it gives them. */
 q_tensor_filter q_is_mlx_stack;
 

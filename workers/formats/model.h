@@ -27,12 +27,14 @@ typedef bool q_read_function(const struct q_tensor *tensor, uint64_t first, size
 struct q_view {
     q_read_function *read;
     const char *fault;            /* why it cannot be read, in a tolerant model */
-    const struct q_tensor *whole; /* for a slice, which starts at the element `place` */
+    const struct q_tensor *whole; /* the stored tensor, for the views of views.h */
+    const char *how;              /* for results, such as ", transposed" */
 };
 
 /* A tensor or, with no name, other bytes of a file as Q_U8: a header, padding, a whole README. */
 struct q_tensor {
     const char *name;
+    const char *stored_name; /* if pairing gave it another */
     const struct q_model_file *file;
     const uint64_t *shape;
     uint64_t elements;

@@ -29,6 +29,9 @@ bool q_model_fold(struct q_model *model, enum q_folding rounding, struct q_error
 
 q_read_function q_quantized_read;
 
+/* The weight that the tensor is, or is a slice of; or NULL. */
+const struct q_quantized *q_quantized_behind(const struct q_tensor *tensor);
+
 /* The codes and scales of a range of whole rows, in the rooms of views. Leaves packed->codes NULL
  * if the tensor is not stored in a way that the kernels read. */
 bool q_tensor_read_packed(const struct q_tensor *tensor, uint64_t first, size_t count,

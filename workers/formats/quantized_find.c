@@ -275,6 +275,7 @@ static bool fold(struct folding *folding, const char *suffix, struct q_error *er
         *suffix ? q_arena_printf(&model->arena, err, "%s.weight", folding->module) : tensor->name;
     if (!name) return false;
     if (!describe(folding, err)) {
+        if (!q_buffer_ok(&folding->name, err)) return false;
         q_error_suffix(err, err->code == Q_CORRUPT
                                 ? "get the weights and their config again, from one revision"
                                 : "use the float model");

@@ -4,6 +4,7 @@
 #include "common/numbers.h"
 #include "kernels/codes.h"
 #include "workers/formats/quantized.h"
+#include "workers/formats/views.h"
 
 static uint64_t row_bytes(const struct q_quantized *weight) {
     return q_tensor_bytes(&weight->codes) / weight->rows;
@@ -142,18 +143,20 @@ bool q_quantized_read(const struct q_tensor *tensor, uint64_t first, size_t coun
     return true;
 }
 
+const struct q_quantized *q_quantized_behind(const struct q_tensor *tensor) {
+    if (tensor->view && tensor->view->whole) tensor = tensor->view->whole;
+    return tensor->view && tensor->view->read == q_quantized_read
+               ? (const struct q_quantized *)tensor->view
+               : NULL;
+}
+
 /* The weight of which the range is whole rows, or NULL. Makes `first` count from its start. */
 static const struct q_quantized *weight_behind(const struct q_tensor *tensor, uint64_t *first,
                                                size_t count) {
-    if (tensor->view && tensor->view->whole) {
-        *first += tensor->place;
-        tensor = tensor->view->whole;
-    }
-    const struct q_quantized *weight = (const struct q_quantized *)tensor->view;
-    return weight && weight->view.read == q_quantized_read && *first % weight->columns == 0 &&
-                   count % weight->columns == 0
-               ? weight
-               : NULL;
+    const struct q_quantized *weight = q_quantized_behind(tensor);
+    if (!weight || q_is_rearranged(tensor)) return NULL;
+    if (tensor->view->whole) *first += tensor->place;
+    return *first % weight->columns == 0 && count % weight->columns == 0 ? weight : NULL;
 }
 
 bool q_tensor_read_packed(const struct q_tensor *tensor, uint64_t first, size_t count,

@@ -1,5 +1,6 @@
 #include "workers/gpu/steps.h"
 
+#include "common/numbers.h"
 #include "kernels/sums.h"
 
 static struct q_operand on_device(const struct q_batch *batch, struct q_operand operand) {
@@ -95,6 +96,22 @@ static struct q_row_sums add_pieces(const struct q_row_sums *pieces, size_t coun
 struct q_row_sums q_compared_row(const struct q_compare_step *comparison, size_t row) {
     const size_t per_row = q_gpu_parts(comparison->columns, Q_GPU_PIECE);
     return add_pieces(comparison->pieces + row * per_row, per_row);
+}
+
+struct q_sums q_compared_bundles(const struct q_compare_step *comparison, size_t *bundle,
+                                 size_t least, size_t *count) {
+    const size_t pieces = q_gpu_pieces(comparison), per_row = pieces / comparison->rows;
+    struct q_sums sums = q_sums_of_nothing();
+    for (*count = 0; *count < least && *bundle * Q_GPU_BUNDLE < pieces; ++*bundle) {
+        q_sums_add(&sums, &comparison->bundles[*bundle]);
+        for (size_t i = *bundle * Q_GPU_BUNDLE; i < q_min(pieces, (*bundle + 1) * Q_GPU_BUNDLE);
+             i++) {
+            sums.aa += comparison->pieces[i].aa;
+            sums.dd += comparison->pieces[i].dd;
+            *count += q_min(Q_GPU_PIECE, comparison->columns - i % per_row * Q_GPU_PIECE);
+        }
+    }
+    return sums;
 }
 
 struct q_sums q_compared_sums(const struct q_compare_step *comparison) {

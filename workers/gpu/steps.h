@@ -39,3 +39,6 @@ const float *q_steps_multiply_packed(struct q_batch *batch, const struct q_packe
                                      const float *x, size_t x_rows);
 const float *q_steps_multiply(struct q_batch *batch, const float *weights, size_t rows,
                               size_t columns, const float *x, size_t x_rows);
+/* Of the bundles from `bundle` on, until they hold `least` values. Moves `bundle` past them. */
+struct q_sums q_compared_bundles(const struct q_compare_step *comparison, size_t *bundle,
+                                 size_t least, size_t *count);

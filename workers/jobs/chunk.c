@@ -138,8 +138,8 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
     q_record_streams(record, item, streams);
     record->caveat = scratch->caveat;
     if (!q_tensor_in_model(subject)) return true;
-    return q_measure_chunk(q_tensor_geometry(subject), chunk.first, a, b, &record->measure, scratch,
-                           err) &&
+    return q_measure_chunk(q_tensor_geometry(subject), chunk.first, a, b, item->window,
+                           &record->measure, scratch, err) &&
            (!q_item_has_products(item) ||
             q_measure_products(chunk, &a, &b, &record->measure.findings.products, scratch, err));
 }

@@ -88,7 +88,10 @@ static bool put_comparison(const struct q_tensor *reference, const struct q_tens
     struct q_item_total total;
     struct q_side_by_side flat = {NAN};
     double transposed = NAN;
+    struct q_opinion opinion;
     if (!add_up(planned, team, &total, err) ||
+        (!*total.damage &&
+         !q_review_alone(&planned, &total.measure.findings, team, &opinion, err)) ||
         (reference->elements == candidate->elements &&
          !q_scan_side_by_side(reference, candidate, team, &flat, err)) ||
         (band_bytes && !q_scan_transposed(reference, candidate, band_bytes / sizeof(float), team,
@@ -96,7 +99,8 @@ static bool put_comparison(const struct q_tensor *reference, const struct q_tens
         return false;
     const struct q_item item = q_item_as_written(&planned, total.caveat);
     struct q_result result;
-    q_result_of(&result, &item, &total, &(struct q_request){.gates = {NAN, NAN, NAN, NAN}});
+    q_result_of(&result, &item, &total, *total.damage ? NULL : &opinion,
+                &(struct q_request){.gates = {NAN, NAN, NAN, NAN}});
     q_put_object(writer, "comparison");
     q_put_text(writer, "verdict", q_verdict_names[result.verdict]);
     q_put_text(writer, "diagnosis", result.diagnosis);

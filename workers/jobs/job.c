@@ -70,13 +70,13 @@ static void *stage(void *context, uint64_t number, struct q_batch *batch, struct
     return q_offload_stage(q_plan_chunk(&run->plan, number), batch, notes, scratch);
 }
 
-static bool collect(void *context, uint64_t number, void *note, unsigned gpu,
-                    struct q_buffer *held) {
+static bool collect(void *context, uint64_t number, void *note, unsigned gpu, struct q_buffer *held,
+                    struct q_scratch *scratch) {
     struct run *run = context;
     struct ticket *ticket = &run->tickets[number % WINDOW];
     ticket->chunk = q_plan_chunk(&run->plan, number);
     const bool taken =
-        q_offload_collect(ticket->chunk, note, &ticket->record, ticket->streams, held);
+        q_offload_collect(ticket->chunk, note, &ticket->record, ticket->streams, held, scratch);
     ticket->record.device = (uint16_t)(Q_ON_GPU + gpu);
     return taken;
 }
@@ -202,7 +202,10 @@ static bool run_pass(struct run *run, struct q_error *err) {
     const bool ok = drive(run, pass, err);
     q_pass_end(pass);
     q_residency_release(&run->residency);
-    if (!ok || run->next == plan.end) return ok && q_tally_flush(&run->tally, err);
+    if (!ok) return false;
+    if (run->next == plan.end)
+        return (!run->tally.review.count || checkpoint(run, err)) &&
+               q_tally_settle(&run->tally, &run->team, job->budget, err);
     return (job->stop == Q_STOP_AND_DROP || checkpoint(run, err)) &&
            q_fail(err, Q_STOPPED, "stopped");
 }
@@ -232,8 +235,8 @@ static bool publish(struct run *run, struct q_outcome *outcome, struct q_error *
     return true;
 }
 
-static bool summarise(const struct run *run, bool published, double seconds,
-                      struct q_outcome *outcome, struct q_error *err) {
+static bool summarise(struct run *run, bool published, double seconds, struct q_outcome *outcome,
+                      struct q_error *err) {
     const struct q_plan *plan = &run->plan;
     struct q_model output = {0};
     struct q_writer writer;

@@ -15,6 +15,9 @@ struct q_job_host {
     /* Every run gives all its results in order, a resumed one too. */
     bool (*record)(void *context, const struct q_result *results, size_t count,
                    struct q_error *err);
+    /* Changes the verdict, diagnosis and detail of results that were given. */
+    bool (*revise)(void *context, const struct q_result *results, size_t count,
+                   struct q_error *err);
     /* The job starts over, so the results given so far are void. */
     bool (*forget)(void *context, struct q_error *err);
     /* Whether a job published the directory with this q_path_identity. */

@@ -13,6 +13,9 @@ struct pair {
     enum q_float a_type, b_type;
     bool for_kernels, same;
     struct q_chunk_measure *measure;
+    uint64_t first;
+    size_t window;
+    float *room; /* for both sides as f32 */
 };
 
 static const void *at(const struct q_values *values, size_t index) {
@@ -29,8 +32,8 @@ static struct q_row_sums compare_carefully(const struct pair *pair, size_t first
         const double a = (double)exact_a, b = (double)exact_b;
         if (isfinite(a) && isfinite(b)) {
             const double d = (double)fabsl(exact_a - exact_b);
-            q_sums_add(&sums,
-                       &(struct q_sums){a * a, a * b, b * b, d * d, d, d, a, a, b, b, b == 0});
+            q_sums_add(&sums, &(struct q_sums){a * a, a * b, b * b, d * d, d, d, a, a, b, b, b == 0,
+                                               (double)(exact_a - exact_b)});
             found->compared++;
         } else {
             sums.b_zeros += b == 0;
@@ -82,6 +85,27 @@ static struct q_row_sums survey(const struct pair *pair, size_t first, size_t co
                                       : compare_carefully(pair, first, count);
 }
 
+static const float *as_floats(const struct pair *pair, const struct q_values *values, size_t first,
+                              size_t count, float *room) {
+    if (values->dtype == Q_F32) return at(values, first);
+    q_dtype_widen(pair->kernels, values->dtype, at(values, first), count, room);
+    return room;
+}
+
+static void search_for_spots(const struct pair *pair, const struct q_sums *sums, size_t first,
+                             size_t count) {
+    struct q_spots *spots = &pair->measure->findings.spots;
+    const double level = sums->aa / (double)count;
+    q_spots_offer(spots, (struct q_spot){sums->dd / (double)count, level});
+    if (!q_may_hide_spot(sums, count)) return;
+    const size_t start = first - q_min(first, (pair->first + first) % pair->window),
+                 length = q_min(q_divide_up(first + count - start, pair->window) * pair->window,
+                                pair->a.count - start);
+    q_spots_search(spots, as_floats(pair, &pair->a, start, length, pair->room),
+                   as_floats(pair, &pair->b, start, length, pair->room + length), length,
+                   pair->window, level);
+}
+
 static void compare_rows(const struct pair *pair, size_t first, size_t rows, size_t columns,
                          struct q_row_sums *row_sums) {
     if (pair->for_kernels) {
@@ -92,7 +116,10 @@ static void compare_rows(const struct pair *pair, size_t first, size_t rows, siz
         if (!q_sums_are_close(&sums, row_sums, rows))
             pair->kernels->compare[pair->a_type][pair->b_type](a, b, rows, columns, &sums,
                                                                row_sums);
-        if (accept(pair, &sums, rows * columns)) return;
+        if (accept(pair, &sums, rows * columns)) {
+            if (pair->window) search_for_spots(pair, &sums, first, rows * columns);
+            return;
+        }
     }
     for (size_t row = 0; row < rows; row++)
         row_sums[row] = compare_carefully(pair, first + row * columns, columns);
@@ -127,8 +154,13 @@ void q_measure_take_rows(struct q_chunk_measure *measure, struct q_geometry geom
                          size_t rows) {
     add_to_bands(measure, geometry, row, row_sums, rows);
     if (kind != Q_SPAN_BODY) *(kind == Q_SPAN_HEAD ? &measure->head : &measure->tail) = *row_sums;
-    for (size_t i = 0; kind == Q_SPAN_BODY && i < rows; i++)
+    const double share = 1 / (double)geometry.columns;
+    for (size_t i = 0; kind == Q_SPAN_BODY && i < rows; i++) {
         consider(&measure->findings.worst, row + i, row_sums[i].dd / row_sums[i].aa);
+        if (geometry.columns >= Q_BLOCK)
+            q_spots_offer(&measure->findings.spots,
+                          (struct q_spot){row_sums[i].dd * share, row_sums[i].aa * share});
+    }
 }
 
 static void measure_span(const struct pair *pair, struct q_geometry geometry, enum q_span_kind kind,
@@ -140,8 +172,8 @@ static void measure_span(const struct pair *pair, struct q_geometry geometry, en
             q_measure_take_rows(pair->measure, geometry, kind, span.row, sums, 1);
         return;
     }
-    for (size_t done = 0; done < span.rows; done += ROWS_PER_CALL) {
-        const size_t batch = q_min(ROWS_PER_CALL, span.rows - done);
+    for (size_t done = 0, batch; done < span.rows; done += batch) {
+        batch = q_min(q_min(ROWS_PER_CALL, q_divide_up(Q_PIECE, span.columns)), span.rows - done);
         compare_rows(pair, span.first + done * span.columns, batch, span.columns, sums);
         q_measure_take_rows(pair->measure, geometry, kind, span.row + done, sums, batch);
     }
@@ -185,11 +217,16 @@ void q_measure_begin_chunk(struct q_chunk_measure *measure) {
 }
 
 bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values a,
-                     struct q_values b, struct q_chunk_measure *measure, struct q_scratch *scratch,
-                     struct q_error *err) {
+                     struct q_values b, size_t window, struct q_chunk_measure *measure,
+                     struct q_scratch *scratch, struct q_error *err) {
     q_measure_begin_chunk(measure);
     const size_t per_element = a.dtype == Q_C64 ? 2 : 1;
-    struct pair pair = {.kernels = scratch->kernels, .a = a, .b = b, .measure = measure};
+    struct pair pair = {.kernels = scratch->kernels,
+                        .a = a,
+                        .b = b,
+                        .measure = measure,
+                        .first = first,
+                        .window = window};
     pair.same = a.dtype == b.dtype &&
                 (a.data == b.data || memcmp(a.data, b.data, q_dtype_bytes(a.dtype, a.count)) == 0);
     if (!prepare(&pair.a, Q_ROOM_FIRST, scratch, err)) return false;
@@ -199,6 +236,11 @@ bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values
         return false;
     pair.for_kernels = q_dtype_as_float(pair.a.dtype, &pair.a_type) &&
                        q_dtype_as_float(pair.b.dtype, &pair.b_type);
+    if (window && !pair.same) {
+        pair.room =
+            q_scratch_room(scratch, Q_ROOM_THIRD, 2 * pair.a.count * sizeof *pair.room, err);
+        if (!pair.room) return false;
+    }
 
     for (enum q_span_kind kind = 0; kind < Q_SPANS; kind++) {
         struct q_span span = q_span_of(geometry, first, a.count, kind);
@@ -217,6 +259,7 @@ void q_measure_add(struct q_tensor_measure *total, struct q_geometry geometry, u
                    size_t count, const struct q_chunk_measure *chunk) {
     struct q_findings *found = &total->findings;
     q_sums_add(&found->sums, &chunk->findings.sums);
+    q_spots_merge(&found->spots, &chunk->findings.spots);
     found->products.aa += chunk->findings.products.aa;
     found->products.dd += chunk->findings.products.dd;
     found->compared += chunk->findings.compared;

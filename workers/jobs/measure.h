@@ -2,7 +2,7 @@
  * in order. A chunk may begin and end in the middle of a row. */
 #pragma once
 
-#include "workers/codecs/codec.h"
+#include "workers/diagnosis/spots.h"
 
 /* The rows are grouped into this many equal bands, or one band each if there are fewer. */
 enum { Q_BANDS = 64 };
@@ -23,6 +23,7 @@ struct q_findings {
     uint64_t non_finite; /* in the candidate */
     uint64_t mismatched; /* non-finite on one side only, or of different kinds */
     struct q_worst_row worst;
+    struct q_spots spots;
     struct q_row_sums products; /* of the two sides with the same activations */
 };
 
@@ -40,10 +41,10 @@ struct q_tensor_measure {
 };
 
 /* `a` and `b` hold the same elements, from `first` on, and may be the same memory. Both need
- * Q_KERNEL_SLACK. Uses the rooms of codecs. */
+ * Q_KERNEL_SLACK. Uses the rooms of codecs. With a `window`, it also searches for spots. */
 bool q_measure_chunk(struct q_geometry geometry, uint64_t first, struct q_values a,
-                     struct q_values b, struct q_chunk_measure *measure, struct q_scratch *scratch,
-                     struct q_error *err);
+                     struct q_values b, size_t window, struct q_chunk_measure *measure,
+                     struct q_scratch *scratch, struct q_error *err);
 
 /* A chunk is the end of a row, whole rows, and the start of a row. Any of them may have no rows. */
 enum q_span_kind { Q_SPAN_HEAD, Q_SPAN_BODY, Q_SPAN_TAIL, Q_SPANS };

@@ -2,6 +2,7 @@
 
 #include "common/numbers.h"
 #include "kernels/sums.h"
+#include "workers/diagnosis/reader.h"
 #include "workers/formats/quantized.h"
 #include "workers/gpu/steps.h"
 #include "workers/jobs/look.h"
@@ -114,15 +115,43 @@ static void collect_sums(struct q_chunk chunk, const struct q_offload_note *note
                        &measure->findings.products);
 }
 
+/* The few pieces that could hide a spot are read again on the CPU. */
+static bool search_for_spots(struct q_chunk chunk, const struct q_offload_note *note,
+                             struct q_spots *spots, struct q_scratch *scratch) {
+    const struct q_item *item = chunk.item;
+    const struct q_team team = {scratch};
+    struct q_reader a = {item->reference, &team, Q_ROOM_REFERENCE},
+                    b = {item->candidate, &team, Q_ROOM_CANDIDATE};
+    struct q_error ignored;
+    uint64_t first = chunk.first;
+    for (const struct q_compare_step *span = note->comparisons; span < note->comparisons + Q_SPANS;
+         span++)
+        for (size_t bundle = 0, count; span->rows && bundle * Q_GPU_BUNDLE < q_gpu_pieces(span);
+             first += count) {
+            const struct q_sums sums = q_compared_bundles(span, &bundle, Q_PIECE, &count);
+            q_spots_offer(spots, (struct q_spot){sums.dd / (double)count, sums.aa / (double)count});
+            if (!q_may_hide_spot(&sums, count)) continue;
+            const uint64_t start = q_max(chunk.first, first - first % item->window),
+                           end = q_min(q_divide_up(first + count, item->window) * item->window,
+                                       chunk.first + chunk.count);
+            const float *ours = q_read_floats(&a, start, end - start, &ignored),
+                        *theirs = q_read_floats(&b, start, end - start, &ignored);
+            if (!ours || !theirs) return false;
+            q_spots_search(spots, ours, theirs, end - start, item->window, sums.aa / (double)count);
+        }
+    return true;
+}
+
 bool q_offload_collect(struct q_chunk chunk, const struct q_offload_note *note,
                        struct q_record *record, struct q_stream streams[Q_MAX_STREAMS],
-                       struct q_buffer *held) {
+                       struct q_buffer *held, struct q_scratch *scratch) {
     const struct q_coding *coding = &chunk.item->coding;
     q_record_clear(record, streams);
     collect_sums(chunk, note, &record->measure);
     const struct q_sums *sums = &record->measure.findings.sums;
     if (!isfinite(sums->aa + sums->bb)) return false;
-    if (chunk.item->candidate) return true;
+    if (chunk.item->candidate)
+        return search_for_spots(chunk, note, &record->measure.findings.spots, scratch);
     struct q_error ignored;
     if (!q_coding_takes(coding, sums) ||
         !q_streams_in(held, coding, chunk.count, streams, &ignored))

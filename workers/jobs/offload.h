@@ -15,4 +15,4 @@ struct q_offload_note *q_offload_stage(struct q_chunk chunk, struct q_batch *bat
 /* After the batch has run, leaves what q_chunk_process would. */
 bool q_offload_collect(struct q_chunk chunk, const struct q_offload_note *note,
                        struct q_record *record, struct q_stream streams[Q_MAX_STREAMS],
-                       struct q_buffer *held);
+                       struct q_buffer *held, struct q_scratch *scratch);

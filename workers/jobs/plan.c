@@ -110,10 +110,12 @@ static uint64_t elements_to_read(const struct q_item *item) {
 struct q_item q_comparison(const struct q_tensor *reference, const struct q_tensor *candidate) {
     if (candidate->view && candidate->view->fault)
         return (struct q_item){.reference = reference, .candidate = candidate};
+    const struct q_noise noise = q_noise_of_tensor(candidate);
     const bool alike = q_same_shape(reference, candidate) &&
                        (reference->coding.dtype == Q_C64) == (candidate->coding.dtype == Q_C64);
     return (struct q_item){.reference = reference,
                            .candidate = candidate,
+                           .window = (uint32_t)q_spot_window(&noise),
                            .foregone = alike ? Q_TO_BE_MEASURED : Q_KNOWN_MISSHAPEN};
 }
 
@@ -220,7 +222,8 @@ static uint64_t hash_model(uint64_t hash, const struct q_model *model) {
 }
 
 uint64_t q_plan_hash(const struct q_plan *plan) {
-    uint64_t hash = q_checksum_chain(ZSTD_versionNumber(), Q_VERSION, sizeof Q_VERSION);
+    uint64_t hash = q_checksum_chain(ZSTD_versionNumber() + sizeof(struct q_chunk_measure),
+                                     Q_VERSION, sizeof Q_VERSION);
     hash = hash_model(hash_model(hash, &plan->reference), &plan->candidate);
     for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
         const uint64_t facts[] = {

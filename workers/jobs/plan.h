@@ -18,6 +18,11 @@ enum q_foregone {
 
 enum { Q_NO_OUTPUT = -1 };
 
+/* A fault that shows in names, shapes or the config. */
+struct q_objection {
+    const char *diagnosis, *detail;
+};
+
 /* The reference is coded and written, or compared with the candidate. Either may be absent. */
 struct q_item {
     const struct q_tensor *reference, *candidate;
@@ -25,9 +30,11 @@ struct q_item {
     const struct q_tensor *tied_head;   /* the side that is a head, if the other is an embedding */
     const char *remark;  /* why it is kept exactly, or not coded as was asked; a constant */
     const char *warning; /* what its result warns of, however it measures */
+    const struct q_objection *objection;
     struct q_coding coding;
     int32_t output;
     uint32_t step;                   /* elements per chunk */
+    uint32_t window;                 /* in which a candidate is searched for spots */
     uint64_t offsets[Q_MAX_STREAMS]; /* planned; unused if the output is packed */
     uint64_t first_chunk;
     enum q_foregone foregone;

@@ -27,8 +27,9 @@ static bool check_options(const struct q_job_kind *kind, const struct q_json *op
     return q_json_check(options, fields, err) || q_fail_in(err, "options of %s", kind->name);
 }
 
-static bool parse_gates(struct q_request *request, const struct q_json *options,
-                        struct q_error *err) {
+bool q_request_parse_gates(struct q_request *request, const struct q_json *options,
+                           struct q_error *err) {
+    request->strict = q_json_flag(options, "strict");
     for (enum q_gate gate = 0; gate < Q_GATES; gate++) {
         const char *name = shared_options[gate].name;
         const double limit = request->gates[gate] = q_json_real(options, name, NAN);
@@ -85,11 +86,10 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
         .matmul = q_json_flag(options, "matmul"),
         .only = q_json_first(q_json_get(options, "only")),
         .force = q_json_flag(options, "force"),
-        .strict = q_json_flag(options, "strict"),
         .partial = q_json_flag(options, "partial"),
     };
     if (!check_path(source, err) || (second && !check_path(second, err)) ||
-        !check_options(kind, options, err) || !parse_gates(request, options, err) ||
+        !check_options(kind, options, err) || !q_request_parse_gates(request, options, err) ||
         !q_device_named(q_json_text(options, "device", "auto"), &request->device, err) ||
         !parse_dtype(request, q_json_text(options, "dtype", NULL), err))
         return false;
@@ -104,8 +104,7 @@ bool q_glob_matches(const char *pattern, const char *name) {
 
 bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern) {
     return q_glob_matches(pattern, tensor->name) ||
-           (tensor->view && tensor->view->whole &&
-            q_glob_matches(pattern, tensor->view->whole->name));
+           (tensor->stored_name && q_glob_matches(pattern, tensor->stored_name));
 }
 
 bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor) {

@@ -39,12 +39,15 @@ struct q_request {
     double gates[Q_GATES]; /* NaN where none is set */
 };
 
+/* Reads the gates and `strict` alone. */
+bool q_request_parse_gates(struct q_request *request, const struct q_json *options,
+                           struct q_error *err);
 /* `second` is the destination, or for verify the candidate. */
 bool q_request_parse(struct q_request *request, const char *kind, const char *source,
                      const char *second, const struct q_json *options, struct q_error *err);
 
 /* Whether `name` is the pattern itself, or matches it as a shell glob. */
 bool q_glob_matches(const char *pattern, const char *name);
-/* An expert cut from a stack also answers to the stack's name. */
+/* One that was cut from another, or renamed, also answers to its stored name. */
 bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern);
 bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor);

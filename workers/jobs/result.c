@@ -1,6 +1,8 @@
 #include "workers/jobs/result.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "workers/gpu/devices.h"
 #include "workers/jobs/chunk.h"
@@ -49,8 +51,41 @@ static struct q_label device_label(unsigned device) {
     return device == Q_ON_SEVERAL ? (struct q_label){"mixed"} : q_gpu_label(device - Q_ON_GPU);
 }
 
+bool q_breaks_gate(const struct q_metrics *metrics, const struct q_request *request, char *why,
+                   size_t size) {
+    const struct {
+        const char *name, *relation;
+        double value;
+    } gates[Q_GATES] = {{"cosine", "below --min-cosine", metrics->cosine},
+                        {"MSE", "above --max-mse", metrics->mse},
+                        {"relative MSE", "above --max-relative-mse", metrics->relative_mse},
+                        {"the largest error", "above --max-abs-error", metrics->max_abs_error}};
+    for (enum q_gate gate = 0; metrics->max_abs_error > 0 && gate < Q_GATES; gate++) {
+        const double limit = request->gates[gate], value = gates[gate].value;
+        if (isnan(limit) || (gate == Q_MIN_COSINE ? value >= limit : value <= limit)) continue;
+        snprintf(why, size, "%s %.9g is %s %.9g; ", gates[gate].name, value, gates[gate].relation,
+                 limit);
+        return true;
+    }
+    return false;
+}
+
+static void apply_gates(struct q_result *result, const struct q_request *request) {
+    char detail[sizeof result->detail];
+    result->own_verdict = result->verdict;
+    if (result->verdict != Q_FAIL &&
+        q_breaks_gate(&result->metrics, request, detail, sizeof detail)) {
+        result->own_detail_at = strlen(detail);
+        strncat(detail, result->detail, sizeof detail - result->own_detail_at - 1);
+        memcpy(result->detail, detail, sizeof detail);
+        result->verdict = Q_FAIL;
+    }
+    if (request->strict && result->verdict == Q_WARN) result->verdict = Q_FAIL;
+}
+
 void q_result_of(struct q_result *result, const struct q_item *item,
-                 const struct q_item_total *total, const struct q_request *request) {
+                 const struct q_item_total *total, const struct q_opinion *opinion,
+                 const struct q_request *request) {
     const struct q_tensor *subject = item->tied_head ? item->tied_head : q_item_subject(item);
 #define Q_METRIC_UNDEFINED(name) .name = NAN,
     *result = (struct q_result){.file = (subject ? subject->file : item->damaged)->name,
@@ -68,6 +103,6 @@ void q_result_of(struct q_result *result, const struct q_item *item,
         result->bands =
             q_measure_profile(&total->measure, q_tensor_geometry(result->tensor), result->profile);
     }
-    q_diagnose(result, item, total, request);
-    if (request->strict && result->verdict == Q_WARN) result->verdict = Q_FAIL;
+    q_diagnose(result, item, total, opinion, request);
+    apply_gates(result, request);
 }

@@ -1,6 +1,7 @@
 /* One tensor's result: its metrics, and what they mean. */
 #pragma once
 
+#include "workers/diagnosis/exam.h"
 #include "workers/jobs/plan.h"
 
 enum q_verdict { Q_PASS, Q_WARN, Q_FAIL, Q_VERDICTS };
@@ -38,6 +39,7 @@ struct q_metrics {
 };
 
 struct q_result {
+    uint64_t position; /* among its job's */
     const char *file;
     const struct q_tensor *tensor; /* NULL if the result is about the file */
     struct q_label codec;          /* empty if nothing is stored */
@@ -46,6 +48,9 @@ struct q_result {
     enum q_verdict verdict;
     const char *diagnosis; /* NULL if there was nothing to compare with and nothing is wrong */
     char detail[1024];
+    /* What it would be with no gates and no --strict: its detail then starts later. */
+    enum q_verdict own_verdict;
+    size_t own_detail_at;
     float profile[Q_BANDS];
     size_t bands;
 };
@@ -59,5 +64,17 @@ struct q_item_total {
     char damage[1024]; /* the first found, or empty */
 };
 
+/* What is known of an item once the whole model has been measured. */
+struct q_opinion {
+    double limit; /* of the noise that passes */
+    struct q_fault fault;
+};
+
+/* `opinion` is optional. */
 void q_result_of(struct q_result *result, const struct q_item *item,
-                 const struct q_item_total *total, const struct q_request *request);
+                 const struct q_item_total *total, const struct q_opinion *opinion,
+                 const struct q_request *request);
+
+/* If the metrics break one of the request's gates, says which in `why`. */
+bool q_breaks_gate(const struct q_metrics *metrics, const struct q_request *request, char *why,
+                   size_t size);

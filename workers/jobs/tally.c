@@ -35,18 +35,29 @@ static void put_counts(struct q_writer *writer, const char *key, const struct q_
     q_put_end(writer);
 }
 
+static bool count_verdict(struct q_tally *tally, const struct q_result *result,
+                          struct q_error *err) {
+    tally->verdicts[result->verdict]++;
+    if (result->diagnosis) count(tally->diagnoses, result->diagnosis, 1);
+    return q_fault_groups_add(&tally->groups, result, err);
+}
+
 static bool add_result(struct q_tally *tally, const struct q_item *planned, struct q_error *err) {
     const struct q_item written = q_item_as_written(planned, tally->total.caveat), *item = &written;
     struct q_result *result = &tally->pending[tally->pending_count++];
-    q_result_of(result, item, &tally->total, tally->plan->request);
+    q_result_of(result, item, &tally->total, NULL, tally->plan->request);
+    result->position = tally->results++;
+    bool is_open = false;
+    if (result->tensor &&
+        !q_review_offer(&tally->review, planned, result->position, &tally->total, &is_open, err))
+        return false;
+    if (!is_open && !count_verdict(tally, result, err)) return false;
     tally->tensors += result->tensor != NULL;
-    tally->verdicts[result->verdict]++;
     if (!isnan(result->metrics.stored_bytes)) {
         tally->elements += result->metrics.elements;
         tally->source_bytes += result->metrics.source_bytes;
         tally->stored_bytes += result->metrics.stored_bytes;
     }
-    if (result->diagnosis) count(tally->diagnoses, result->diagnosis, 1);
     if (item->remark && !q_coding_is_lossy(&item->coding))
         count(tally->kept_bytes, item->remark, q_tensor_plain_bytes(item->reference));
     return tally->pending_count < RESULTS_PER_BATCH || q_tally_flush(tally, err);
@@ -108,16 +119,45 @@ bool q_tally_add(struct q_tally *tally, struct q_chunk chunk, const struct q_rec
     return !chunk.last || !reported || add_result(tally, chunk.item, err);
 }
 
+static bool flush_revisions(struct q_tally *tally, struct q_error *err) {
+    const size_t count = tally->pending_count;
+    tally->pending_count = 0;
+    return !count || tally->host->revise(tally->host->context, tally->pending, count, err);
+}
+
+static bool settle(void *context, const struct q_case *open_case, const struct q_opinion *opinion,
+                   struct q_error *err) {
+    struct q_tally *tally = context;
+    const struct q_item item = q_item_as_written(open_case->item, open_case->caveat);
+    struct q_result *result = &tally->pending[tally->pending_count];
+    q_item_total_begin(&tally->total);
+    tally->total.measure.findings = open_case->found;
+    q_result_of(result, &item, &tally->total, opinion, tally->plan->request);
+    result->position = open_case->position;
+    /* One that passes now has passed before, in the same words. */
+    tally->pending_count += result->verdict != Q_PASS;
+    return count_verdict(tally, result, err) &&
+           (tally->pending_count < RESULTS_PER_BATCH || flush_revisions(tally, err));
+}
+
+bool q_tally_settle(struct q_tally *tally, const struct q_team *team, struct q_budget *budget,
+                    struct q_error *err) {
+    return q_tally_flush(tally, err) &&
+           q_review_run(&tally->review, tally->plan, team, budget, settle, tally, err) &&
+           flush_revisions(tally, err);
+}
+
 enum q_verdict q_tally_verdict(const struct q_tally *tally) {
     return tally->verdicts[Q_FAIL] ? Q_FAIL : tally->verdicts[Q_WARN] ? Q_WARN : Q_PASS;
 }
 
-void q_tally_write(const struct q_tally *tally, struct q_writer *writer) {
+void q_tally_write(struct q_tally *tally, struct q_writer *writer) {
     q_put_count(writer, "tensors", tally->tensors);
     q_put_count(writer, "passed", tally->verdicts[Q_PASS]);
     q_put_count(writer, "warned", tally->verdicts[Q_WARN]);
     q_put_count(writer, "failed", tally->verdicts[Q_FAIL]);
     put_counts(writer, "diagnoses", tally->diagnoses);
+    q_fault_groups_write(&tally->groups, tally->plan, writer);
     put_counts(writer, "kept_bytes", tally->kept_bytes);
     q_put_count(writer, "gpu_chunks", tally->gpu_chunks);
     q_put_count(writer, "source_bytes", (uint64_t)tally->source_bytes);
@@ -127,4 +167,6 @@ void q_tally_write(const struct q_tally *tally, struct q_writer *writer) {
 
 void q_tally_free(struct q_tally *tally) {
     q_free(tally->pending);
+    q_review_free(&tally->review);
+    q_arena_free(&tally->groups.arena);
 }

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "workers/jobs/chunk.h"
+#include "workers/jobs/fault_groups.h"
 #include "workers/jobs/job.h"
+#include "workers/jobs/review.h"
 
 void q_item_total_begin(struct q_item_total *total);
 void q_item_total_add(struct q_item_total *total, struct q_chunk chunk,
@@ -16,6 +18,9 @@ struct q_tally {
     uint64_t file_checksum; /* of a copied file, whole after its last chunk */
     struct q_result *pending;
     size_t pending_count;
+    uint64_t results;
+    struct q_review review;
+    struct q_fault_groups groups;
 
     uint64_t bytes_done, gpu_chunks;
     uint64_t tensors, verdicts[Q_VERDICTS];
@@ -32,7 +37,10 @@ bool q_tally_add(struct q_tally *tally, struct q_chunk chunk, const struct q_rec
                  struct q_error *err);
 /* Hands the results so far to the host. */
 bool q_tally_flush(struct q_tally *tally, struct q_error *err);
+/* After the last record: settles the verdicts that were left open, and revises their results. */
+bool q_tally_settle(struct q_tally *tally, const struct q_team *team, struct q_budget *budget,
+                    struct q_error *err);
 enum q_verdict q_tally_verdict(const struct q_tally *tally);
 /* Members of the job's summary. */
-void q_tally_write(const struct q_tally *tally, struct q_writer *writer);
+void q_tally_write(struct q_tally *tally, struct q_writer *writer);
 void q_tally_free(struct q_tally *tally);

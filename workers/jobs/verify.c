@@ -1,11 +1,11 @@
 /* verify and check. Both read all that has a checksum, so damage outside tensors is found too. */
 #include <string.h>
 
-#include "workers/formats/experts.h"
 #include "workers/formats/model_config.h"
 #include "workers/formats/quantized.h"
 #include "workers/formats/shard_index.h"
-#include "workers/hct/names.h"
+#include "workers/jobs/align.h"
+#include "workers/jobs/expectations.h"
 #include "workers/jobs/pairing.h"
 #include "workers/jobs/plan.h"
 
@@ -116,20 +116,15 @@ static bool add_unpaired(struct q_plan *plan, const struct q_model_file *file,
     return true;
 }
 
-static bool is_absent_from(const void *model, const struct q_tensor *tensor) {
-    size_t count;
-    q_model_find(model, tensor->name, &count);
-    return count == 0;
+static bool vet_verify(const struct q_plan *plan, struct q_error *err) {
+    return q_name_map_check(q_json_get(plan->request->options, "map"), err);
 }
 
 static bool prepare_verify(struct q_plan *plan, struct q_error *err) {
-    struct q_model *reference = &plan->reference, *candidate = &plan->candidate;
-    return q_model_fold(reference, Q_FOLD_AS_DEFINED, err) &&
-           q_model_fold(candidate, Q_FOLD_AS_DEFINED, err) &&
-           q_hct_adopt_names(candidate, reference, err) &&
-           q_hct_adopt_names(reference, candidate, err) &&
-           q_model_unstack(reference, is_absent_from, candidate, err) &&
-           q_model_unstack(candidate, is_absent_from, reference, err);
+    return q_model_fold(&plan->reference, Q_FOLD_AS_DEFINED, err) &&
+           q_model_fold(&plan->candidate, Q_FOLD_AS_DEFINED, err) &&
+           q_align_models(&plan->reference, &plan->candidate,
+                          q_json_get(plan->request->options, "map"), err);
 }
 
 static bool prepare_check(struct q_plan *plan, struct q_error *err) {
@@ -153,14 +148,20 @@ static bool plan_verify(struct q_plan *plan, struct q_error *err) {
 
 static bool plan_check(struct q_plan *plan, struct q_error *err) {
     const struct q_model *model = &plan->candidate;
-
+    struct q_expectations expected = {0};
     for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
          file++) {
-        if ((file->fault || file->flaw) && !add_fault(plan, file, err)) return false;
-        for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
-            if ((q_tensor_in_model(t) || has_checksum(t)) &&
-                !q_plan_add(plan, (struct q_item){.candidate = t}, err))
+        if (((file->fault || file->flaw) && !add_fault(plan, file, err)) ||
+            !q_expect_of_file(&expected, plan, file, err))
+            return false;
+        for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
+             t++) {
+            struct q_item item = {.candidate = t};
+            if (q_tensor_in_model(t) && !q_expect_of_tensor(&expected, plan, &item, err))
                 return false;
+            if ((q_tensor_in_model(t) || has_checksum(t)) && !q_plan_add(plan, item, err))
+                return false;
+        }
     }
     return true;
 }
@@ -169,9 +170,12 @@ const struct q_job_kind q_job_verify = {
     .name = "verify",
     .has_reference = true,
     .has_candidate = true,
-    .options =
-        (const struct q_field[]){
-            {"only", Q_FIELD_TEXTS}, {"partial", Q_FIELD_FLAG}, {"matmul", Q_FIELD_FLAG}, {0}},
+    .options = (const struct q_field[]){{"only", Q_FIELD_TEXTS},
+                                        {"partial", Q_FIELD_FLAG},
+                                        {"matmul", Q_FIELD_FLAG},
+                                        {"map", Q_FIELD_OBJECTS},
+                                        {0}},
+    .vet = vet_verify,
     .prepare = prepare_verify,
     .plan = plan_verify,
 };

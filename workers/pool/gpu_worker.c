@@ -109,8 +109,9 @@ static struct q_pass *still_wanted_by(const struct q_pool *pool, const struct st
 static bool collect(struct worker *worker, struct q_pass *pass, const struct staged *staged) {
     struct q_slot *slot = q_pass_pick_up(pass, staged->chunk);
     pthread_mutex_unlock(&worker->pool->lock);
-    const bool taken = pass->plan.offload->collect(pass->plan.context, staged->chunk, staged->note,
-                                                   worker->gpu->number, &slot->held);
+    const bool taken =
+        pass->plan.offload->collect(pass->plan.context, staged->chunk, staged->note,
+                                    worker->gpu->number, &slot->held, &worker->scratch);
     pthread_mutex_lock(&worker->pool->lock);
     slot->state = Q_SLOT_WORKED;
     if (!taken) q_pass_leave_to_cpu(pass, staged->chunk);

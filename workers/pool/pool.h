@@ -29,7 +29,8 @@ struct q_offload {
     /* Gives a note for `collect`, which may never be called. */
     void *(*stage)(void *context, uint64_t chunk, struct q_batch *batch, struct q_arena *notes,
                    struct q_scratch *scratch);
-    bool (*collect)(void *context, uint64_t chunk, void *note, unsigned gpu, struct q_buffer *held);
+    bool (*collect)(void *context, uint64_t chunk, void *note, unsigned gpu, struct q_buffer *held,
+                    struct q_scratch *scratch);
 };
 
 /* Work on a range of numbered chunks. What `work` leaves in `held` lasts until `commit` returns. */

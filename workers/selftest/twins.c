@@ -128,6 +128,7 @@ static bool test_metrics(const struct bench *bench, size_t columns, struct q_err
     double largest = 0;
 #define NOTE(sum) note_difference(&largest, (double)ours.sum, (double)theirs.sum)
     NOTE(aa), NOTE(ab), NOTE(bb), NOTE(dd), NOTE(abs_d), NOTE(max_abs_d);
+    note_difference(&largest, ours.abs_d + ours.d / 2, theirs.abs_d + theirs.d / 2);
     NOTE(a_min), NOTE(a_max), NOTE(b_min), NOTE(b_max), NOTE(b_zeros);
     for (size_t row = 0; row < rows; row++) {
         note_difference(&largest, row_sums[row].aa, q_compared_row(&comparison, row).aa);

@@ -1,0 +1,6 @@
+report_page = custom_target(
+  input: ['page.html', 'style.css', 'script.js'],
+  output: 'page.c',
+  command: [embed, 'report_parts', 'report_part_count', '@INPUT@'],
+  capture: true,
+)

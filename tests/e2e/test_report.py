@@ -1,0 +1,123 @@
+"""The HTML report, in a real browser."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from support import models, plant
+from support.models import gaussian, save
+
+pytestmark = pytest.mark.heavy
+HOSTILE = [
+    "</script><script>document.title='x'</script>",
+    "<img src=x onerror=alert(1)>.1.w",
+    "<!--<script>@STYLE@ \u202e",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("NO CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@contextmanager
+def report(daemon, browser):
+    daemon.run("report", "-o", "report.html")
+    page, trouble, address = browser.new_page(), [], Path("report.html").absolute().as_uri()
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, lambda happened: trouble.append(happened))
+    page.on("request", lambda request: request.url == address or trouble.append(request.url))
+    page.goto(address)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def names(page):
+    return page.locator("#tensors tbody td:first-child").all_text_contents()
+
+
+def colours(page, canvas):
+    return page.evaluate(
+        """selector => {
+            const canvas = document.querySelector(selector);
+            const {data} = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
+            const columns = new Set();
+            for (let i = 0; i < data.length; i += 4)
+                if (data[i] > 150 && data[i + 1] < 80)
+                    columns.add(i / 4 % canvas.width / canvas.width);
+            return [...columns];
+        }""",
+        canvas,
+    )
+
+
+def test_a_broken_conversion(daemon, browser):
+    tensors = {
+        f"layers.{i}.{name}.weight": gaussian(128, 128, seed=10 * i + k)
+        for i in range(12)
+        for k, name in enumerate("qk")
+    }
+    tensors |= {name: gaussian(8) for name in HOSTILE}
+    spoilt = tensors | {
+        "layers.7.k.weight": plant.changed(tensors["layers.7.k.weight"], slice(64, 80), 0)
+    }
+    del spoilt[HOSTILE[0]]
+    daemon.run("compress", save(Path("b.safetensors"), spoilt), "b.qz", "--codec", "tq4")
+    daemon.run("verify", save(Path("a.safetensors"), tensors), "b.qz", status=1)
+    with report(daemon, browser) as page:
+        assert page.title().startswith("fail: quantd verify") and page.locator("img").count() == 0
+        assert "layers.7.k.weight: local_damage" in page.inner_text("#faults")
+        assert names(page)[:2] == [HOSTILE[0], "layers.7.k.weight"]
+        assert {HOSTILE[1], HOSTILE[2].replace("\u202e", "\\u202e")} < set(names(page))
+        red = colours(page, "#profiles canvas")
+        assert len([x for x in red if 0.5 <= x < 0.625]) > 50 and colours(page, "#rate")
+
+        page.get_by_role("button", name="tensor").click()
+        assert names(page)[3:9:2] == [f"layers.{i}.k.weight" for i in range(3)]
+        page.fill("#filter", "LAYERS.1*.q")
+        assert names(page) == [f"layers.{i}.q.weight" for i in (1, 10, 11)]
+        page.fill("#filter", "")
+        page.select_option("#only", "2")
+        assert len(names(page)) == 2
+        page.locator("#map td", has_text="\u00d7").first.click()
+        assert names(page) == ["layers.7.k.weight"]
+
+
+def test_jobs_with_no_error_to_draw(daemon, browser, model):
+    for job in (("check", model), ("compress", model, "m.qz")):
+        daemon.run(*job)
+        with report(daemon, browser) as page:
+            assert len(names(page)) == 6 and page.locator("#rate").is_hidden()
+
+
+def test_a_hundred_thousand_tensors(daemon, browser):
+    header, size = models.header_for(
+        {f"layers.{i // 500}.experts.{i % 500}.w": ("F32", [4]) for i in range(100_000)}
+    )
+    many = models.save_raw(
+        Path("many.safetensors"), header, gaussian(size // 4, dtype=np.float32).tobytes()
+    )
+    daemon.run("decompress", many, "half.safetensors", "--dtype", "f16")
+    with report(daemon, browser) as page:
+        assert page.locator("*").count() < 5000
+        page.click("#next")
+        assert page.inner_text("#range") == "201 to 400 of 100,000"
+        page.fill("#filter", "layers.199.experts.499")
+        assert len(names(page)) == 1
+
+
+def test_only_a_report_is_replaced_unasked(daemon, model):
+    daemon.run("check", model)
+    before = model.read_bytes()
+    assert daemon.json("report", "-o", model, status=2)["error"]["code"] == "output_exists"
+    assert "nowhere/r.html" in daemon.run("report", "-o", "nowhere/r.html", status=2).stderr
+    assert "-o report.html" in daemon.run("report", status=2).stderr
+    assert model.read_bytes() == before and list(Path().iterdir()) == [model]
