@@ -24,6 +24,7 @@ static const struct option options[] = {
     {"retention", "R", Q_FIELD_REAL, true, "hct-spectral: the share of coefficients to keep"},
     {"target-cosine", "X", Q_FIELD_REAL, true, "hct-spectral: the smallest size that reaches it"},
     {"plain", NULL, Q_FIELD_FLAG, true, "the upstream rule and bytes, with no search"},
+    {"imatrix", "FILE", Q_FIELD_TEXT, false, "llama.cpp's importance matrix, to steer the search"},
     {"keep", "GLOB", Q_FIELD_TEXTS, true, "leave the tensors that match exact; may be repeated"},
     {"recipe", "FILE", Q_FIELD_TEXT, false, "codec options for each tensor, in YAML"},
     {"matmul", NULL, Q_FIELD_FLAG, true, "also compare matrix products, by the candidate's kernel"},

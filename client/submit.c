@@ -15,6 +15,8 @@
 static void add_outcome(struct q_buffer *out, const struct q_json *remark) {
     if (q_json_flag(remark, "kept"))
         q_buffer_add_text(out, "kept exactly");
+    else if (!q_json_get(remark, "bits"))
+        q_buffer_add_text(out, q_json_text(remark, "codec", ""));
     else
         q_buffer_printf(out, "%s bits, group %s", q_json_text(remark, "bits", ""),
                         q_json_text(remark, "group", ""));
@@ -79,6 +81,8 @@ static enum exit_status submit(struct client *client) {
     put_job_options(client, &request.params);
     if (option_value(client, "recipe"))
         put_recipe(client, option_value(client, "recipe"), &request.params);
+    if (option_value(client, "imatrix"))
+        q_put_text(&request.params, "imatrix", plain_path(client, option_value(client, "imatrix")));
     if (option_value(client, "map"))
         put_name_map(client, option_value(client, "map"), &request.params);
     q_put_end(&request.params);
@@ -105,18 +109,20 @@ const struct command command_compress = {
     .summary = "compress a model, checking every tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "codec bits group retention target-cosine plain keep recipe",
+    .options = "codec bits group retention target-cosine plain imatrix keep recipe",
     .description =
         "Compresses a model. Every chunk is decoded again and compared with its source, and DST\n"
         "appears only when it is whole. The codec decides what is written:\n"
         "  lossless, tq3, tq4   a .qz file, or a directory of them like the source\n"
         "  mlx, kgroup          a checkpoint for mlx-lm, or for transformers\n"
+        "  q4_k_m, q5_k_m, q4_k, q5_k, q6_k, q4_0, q8_0, f16, bf16   one GGUF file for llama.cpp\n"
         "  hct-spectral, hct-lossless, hct-lz4, hct-int4, hct-int8   .hct files for abaddon\n"
         "\nIn a recipe, a tensor takes the first rule that matches it:\n"
         "  codec: mlx\n  rules:\n    - {match: \"*.down_proj.weight\", bits: 6}\n    - {match: "
         "\"lm_head.*\", keep: true}",
     .examples = "  qctl compress model.safetensors model.qz\n"
                 "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol-4bit --codec mlx\n"
+                "  qctl compress model/ model.gguf --codec q4_k_m\n"
                 "  qctl compress model/ mixed/ --recipe mixed.yaml --dry-run\n",
     .submits = true,
     .run = submit};
@@ -129,7 +135,8 @@ const struct command command_decompress = {
     .most_words = 2,
     .options = "dtype only",
     .description =
-        "Restores a .qz as it was laid out, or turns an MLX, compressed-tensors, FP8 or HCT model\n"
+        "Restores a .qz as it was laid out, or turns a GGUF, MLX, compressed-tensors, FP8 or HCT "
+        "model\n"
         "into plain floats. A DST that ends in .safetensors gets all the tensors in one file.",
     .examples = "  qctl decompress model.qz model.safetensors\n"
                 "  qctl decompress smol.qz embeddings.safetensors --only '*embed*' --dtype f32\n",

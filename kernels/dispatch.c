@@ -15,6 +15,7 @@ unsigned q_cpu_features(void) {
 
 struct q_kernels q_kernels_for(unsigned cpu) {
     struct q_kernels kernels = {.name = "portable"};
+    q_install_blocks_c(&kernels);
     q_install_compare_c(&kernels);
     q_install_convert_c(&kernels);
     q_install_dct_c(&kernels);
@@ -26,6 +27,7 @@ struct q_kernels q_kernels_for(unsigned cpu) {
 #ifdef Q_HAVE_AVX2
     if (cpu & Q_CPU_AVX2) {
         kernels.name = "avx2";
+        q_install_blocks_avx2(&kernels);
         q_install_compare_avx2(&kernels);
         q_install_convert_avx2(&kernels);
         q_install_dct_avx2(&kernels);

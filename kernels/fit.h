@@ -121,7 +121,7 @@ Q_SPECIALISED struct fit search(bool symmetric, const struct group *group) {
 /* Two kinds of weight matter to a model more than least squares thinks: outliers, which it would
  * clip, and weights near zero, which often meet the largest activations. So outliers count for
  * more, and zero counts as a value of any group that spans it. */
-Q_INLINE void weigh(struct group *group, lane *weights) {
+Q_INLINE void weigh(struct group *group, const lane *importance, lane *weights) {
     const unsigned count = group->grid->group;
     lane squares = splat(0);
     for (unsigned i = 0; i < count; i++) {
@@ -130,12 +130,16 @@ Q_INLINE void weigh(struct group *group, lane *weights) {
         squares += weights[i];
     }
     const lane per_mean = splat((float)count) / larger(squares, splat(0x1p-20F));
+    lane all = splat(importance ? 0 : (float)count);
+    for (unsigned i = 0; importance && i < count; i++)
+        all += importance[i];
     group->zero_weight = if_less(larger(group->lo, -group->hi), splat(0),
                                  splat(ZERO_WEIGHT * (float)count), splat(0));
     group->total_weight = group->zero_weight;
     for (unsigned i = 0; i < count; i++) {
         const lane ratio = weights[i] * per_mean;
         weights[i] = fused(ratio * ratio, splat(OUTLIER_WEIGHT), splat(1));
+        if (importance) weights[i] *= importance[i] * splat((float)count) / all;
         group->total_weight += weights[i];
     }
 }
@@ -161,8 +165,9 @@ Q_INLINE struct fit compressed_tensors_rule(const struct group *group) {
     return untried(if_less(splat(0), scale, scale, splat(epsilon)), splat(0));
 }
 
-/* `weights` is working room for one group. */
-Q_SPECIALISED struct fit fit_group(const struct q_grid *grid, const lane *values, lane *weights) {
+/* `importance` is optional, and `weights` is working room for one group. */
+Q_SPECIALISED struct fit fit_group(const struct q_grid *grid, const lane *values,
+                                   const lane *importance, lane *weights) {
     const float codes = (float)(1U << grid->bits), lowest = grid->symmetric ? -codes / 2 : 0;
     struct group group = {grid, values, weights, values[0], values[0]};
     group.lowest_code = splat(lowest);
@@ -173,6 +178,6 @@ Q_SPECIALISED struct fit fit_group(const struct q_grid *grid, const lane *values
     }
     if (grid->plain) return grid->symmetric ? compressed_tensors_rule(&group) : mlx_rule(&group);
     group.per_largest = splat(1) / larger(larger(group.hi, -group.lo), splat(0x1p-120F));
-    weigh(&group, weights);
+    weigh(&group, importance, weights);
     return grid->symmetric ? search(true, &group) : search(false, &group);
 }

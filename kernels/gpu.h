@@ -6,13 +6,15 @@
 #include "kernels/operand.h"
 
 /* Changes with anything in this file. */
-enum { Q_GPU_INTERFACE = 2 };
+enum { Q_GPU_INTERFACE = 3 };
 
 /* In the order in which they run. */
 enum q_gpu_stage {
     Q_GPU_WIDEN,
     Q_GPU_GROUPS_ENCODE,
     Q_GPU_TQ_ENCODE,
+    Q_GPU_BLOCKS_ENCODE,
+    Q_GPU_BLOCKS_DECODE,
     Q_GPU_GROUPS_DECODE,
     Q_GPU_TQ_DECODE,
     Q_GPU_COMPARE,
@@ -34,6 +36,14 @@ struct q_groups_step {
     unsigned groups;
     uint8_t *codes;
     void *scales, *biases; /* in the grid's storage type */
+};
+
+struct q_blocks_step {
+    enum q_block_type type;
+    bool plain;
+    unsigned count;
+    float *values;
+    uint8_t *blocks;
 };
 
 /* The last vector is read as if filled up with zeros, and is written whole. */
@@ -77,6 +87,7 @@ struct q_matmul_step {
 union q_gpu_step {
     struct q_expand_step expand;
     struct q_groups_step groups;
+    struct q_blocks_step blocks;
     struct q_tq_step tq;
     struct q_compare_step compare;
     struct q_matmul_step matmul;

@@ -79,12 +79,18 @@ struct q_kernels {
     void (*join_f32)(const uint8_t *words, const uint8_t *byte1, const uint8_t *byte0, size_t count,
                      uint8_t *values);
 
-    /* The values are finite. Under the plain affine rule, scales and biases are not yet rounded. */
-    void (*fit)(const struct q_grid *grid, const float *values, size_t groups, float *scales,
-                float *biases);
+    /* The values are finite. Under the plain affine rule, scales and biases are not yet rounded.
+     * `importance` is NULL, or a weight above 0 for each value's error. */
+    void (*fit)(const struct q_grid *grid, const float *values, const float *importance,
+                size_t groups, float *scales, float *biases);
     void (*quantize)(const struct q_grid *grid, const float *values, size_t groups,
                      const float *scales, const float *biases, uint8_t *codes);
     void (*dequantize)(const struct q_packed *weights, float *out);
+
+    void (*encode_blocks)(const struct q_block_source *source, enum q_block_type type,
+                          uint8_t *blocks);
+    void (*decode_blocks)(enum q_block_type type, const uint8_t *blocks, size_t count,
+                          float *values);
 
     void (*tq_encode)(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
     void (*tq_decode)(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);

@@ -2,6 +2,7 @@ portable_sources = files(
   'dct_plan.c',
   'dispatch.c',
   'tq_tables.c',
+  'c/blocks.c',
   'c/compare.c',
   'c/convert.c',
   'c/dct.c',
@@ -12,6 +13,7 @@ portable_sources = files(
   'c/turboquant.c',
 )
 avx2_sources = files(
+  'avx2/blocks.c',
   'avx2/compare.c',
   'avx2/convert.c',
   'avx2/dct.c',

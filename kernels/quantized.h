@@ -49,6 +49,32 @@ static inline size_t q_matmul_int4_room(const struct q_packed *weights) {
     return 8 * (weights->columns + weights->columns / weights->group * sizeof(float));
 }
 
+/* ggml's numbers for the types that blocks.h lays out. */
+enum q_block_type {
+    Q_BLOCK_Q4_0 = 2,
+    Q_BLOCK_Q4_1,
+    Q_BLOCK_Q5_0 = 6,
+    Q_BLOCK_Q5_1,
+    Q_BLOCK_Q8_0,
+    Q_BLOCK_Q2_K = 10,
+    Q_BLOCK_Q3_K,
+    Q_BLOCK_Q4_K,
+    Q_BLOCK_Q5_K,
+    Q_BLOCK_Q6_K,
+    Q_BLOCK_IQ4_NL = 20,
+    Q_BLOCK_IQ4_XS = 23,
+    Q_BLOCK_MXFP4 = 39
+};
+
+/* Finite values, in whole blocks. */
+struct q_block_source {
+    const void *values;
+    enum q_float type;
+    size_t count;
+    const float *importance; /* NULL, or a weight above 0 for each value's error */
+    bool plain;              /* no search; for the types of 32 weights, ggml's bytes */
+};
+
 /* TurboQuant: a vector becomes its length as an f32, and then a code for each turned coordinate. */
 enum { Q_TQ_VECTOR = 128 };
 

@@ -23,6 +23,7 @@ Q_INLINE lane if_less(lane a, lane b, lane then, lane otherwise) {
 
 #define fused fmaf
 #define nearest rintf
+#define truncated truncf
 #define stored q_float_rounded
 #include "kernels/fit.h"
 

@@ -4,7 +4,7 @@ executable('gpu-speed', 'bench/gpu_speed.c', dependencies: workers)
 
 cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
 foreach suite, names : {
-  'kernels': ['compare', 'dct', 'fields', 'quantized'],
+  'kernels': ['blocks', 'compare', 'dct', 'fields', 'quantized'],
   'unit': ['journal', 'lossless', 'measure', 'pool', 'text'],
 }
   foreach name : names

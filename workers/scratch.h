@@ -9,6 +9,7 @@ enum q_room {
     /* the pipeline */
     Q_ROOM_REFERENCE,
     Q_ROOM_CANDIDATE,
+    Q_ROOM_IMPORTANCE,
     /* views */
     Q_ROOM_TURNED,
     Q_ROOM_CODES,

@@ -1,57 +1,26 @@
 #include "kernels/avx2/codes.h"
 #include "kernels/avx2/install.h"
+#include "kernels/avx2/lane.h"
 
-typedef __m256 lane;
-
-static inline lane if_less(lane a, lane b, lane then, lane otherwise) {
-    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+static inline void lay_out(const float *values, size_t group, size_t count, lane *side_by_side) {
+    const float *starts[8];
+    for (size_t i = 0; i < 8; i++)
+        starts[i] = values + (i < count ? i : 0) * group;
+    size_t at = 0;
+    do
+        transpose_four(starts, at, side_by_side + at);
+    while ((at += 4) < group);
 }
 
-static inline lane nearest(lane values) {
-    return _mm256_round_ps(values, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-}
-
-static inline lane stored(enum q_float storage, lane values) {
-    if (storage == Q_FLOAT_F32) return values;
-    const __m128i halves = narrow_floats(storage, values);
-    return storage == Q_FLOAT_F16 ? load_floats(Q_FLOAT_F16, &halves, 0)
-                                  : load_floats(Q_FLOAT_BF16, &halves, 0);
-}
-
-#define splat _mm256_set1_ps
-#define smaller _mm256_min_ps
-#define larger _mm256_max_ps
-#define fused _mm256_fmadd_ps
-#include "kernels/fit.h"
-
-/* Four values from each of eight groups become four lanes of eight. */
-static inline void transpose_four(const float *const groups[8], size_t at, lane out[4]) {
-    lane rows[4];
-    for (int i = 0; i < 4; i++)
-        rows[i] = _mm256_loadu2_m128(groups[i + 4] + at, groups[i] + at);
-    const lane low01 = _mm256_unpacklo_ps(rows[0], rows[1]),
-               high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
-    const lane low23 = _mm256_unpacklo_ps(rows[2], rows[3]),
-               high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
-    out[0] = _mm256_shuffle_ps(low01, low23, 0x44);
-    out[1] = _mm256_shuffle_ps(low01, low23, 0xee);
-    out[2] = _mm256_shuffle_ps(high01, high23, 0x44);
-    out[3] = _mm256_shuffle_ps(high01, high23, 0xee);
-}
-
-static void fit(const struct q_grid *grid, const float *values, size_t groups, float *scales,
-                float *biases) {
+static void fit(const struct q_grid *grid, const float *values, const float *importance,
+                size_t groups, float *scales, float *biases) {
     for (size_t first = 0; first < groups; first += 8) {
         const size_t count = groups - first < 8 ? groups - first : 8;
-        const float *starts[8];
-        for (size_t i = 0; i < 8; i++)
-            starts[i] = values + (first + (i < count ? i : 0)) * grid->group;
-        lane side_by_side[Q_MAX_GROUP], weights[Q_MAX_GROUP];
-        size_t at = 0;
-        do
-            transpose_four(starts, at, side_by_side + at);
-        while ((at += 4) < grid->group);
-        const struct fit found = fit_group(grid, side_by_side, weights);
+        lane side_by_side[Q_MAX_GROUP], importances[Q_MAX_GROUP], weights[Q_MAX_GROUP];
+        lay_out(values + first * grid->group, grid->group, count, side_by_side);
+        if (importance) lay_out(importance + first * grid->group, grid->group, count, importances);
+        const struct fit found =
+            fit_group(grid, side_by_side, importance ? importances : NULL, weights);
         for (size_t i = 0; i < count; i++) {
             scales[first + i] = found.scale[i];
             biases[first + i] = found.bias[i];

@@ -3,11 +3,13 @@
 #include "kernels/codes.h"
 #include "kernels/scalar_lane.h"
 
-static void fit(const struct q_grid *grid, const float *values, size_t groups, float *scales,
-                float *biases) {
+static void fit(const struct q_grid *grid, const float *values, const float *importance,
+                size_t groups, float *scales, float *biases) {
     for (size_t g = 0; g < groups; g++) {
         float weights[Q_MAX_GROUP];
-        const struct fit found = fit_group(grid, values + g * grid->group, weights);
+        const struct fit found =
+            fit_group(grid, values + g * grid->group,
+                      importance ? importance + g * grid->group : NULL, weights);
         scales[g] = found.scale;
         biases[g] = found.bias;
     }

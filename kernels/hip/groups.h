@@ -36,7 +36,7 @@ struct GroupsEncode {
 
         for (unsigned g = threadIdx.x; g < groups; g += THREADS) {
             const unsigned start = g * (grid.group + 1);
-            const fit found = fit_group(&grid, values + start, weights + start);
+            const fit found = fit_group(&grid, values + start, nullptr, weights + start);
             store(grid.storage, step.scales, first + g, scales[g] = found.scale);
             biases[g] = found.bias;
             if (!grid.symmetric) store(grid.storage, step.biases, first + g, found.bias);

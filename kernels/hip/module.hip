@@ -1,6 +1,7 @@
 /* The one source of every GPU module: the kernels, and the runtime calls that the daemon needs. */
 #include <stdio.h>
 
+#include "kernels/hip/blocks.h"
 #include "kernels/hip/compare.h"
 #include "kernels/hip/expand.h"
 #include "kernels/hip/groups.h"
@@ -34,8 +35,10 @@ const char *launch_as(void *stream, const q_gpu_step *steps, const q_gpu_step *u
 const char *launch(void *stream, q_gpu_stage stage, const q_gpu_step *steps,
                    const q_gpu_step *uploaded, unsigned count) {
     static constexpr decltype(&launch_as<Expand>) by_stage[Q_GPU_STAGES] = {
-        launch_as<Expand>,   launch_as<GroupsEncode>, launch_as<TqEncode>, launch_as<Expand>,
-        launch_as<TqDecode>, launch_as<Compare>,      launch_as<Matmul>,   launch_as<MatmulInt4>};
+        launch_as<Expand>,       launch_as<GroupsEncode>, launch_as<TqEncode>,
+        launch_as<BlocksEncode>, launch_as<BlocksDecode>, launch_as<Expand>,
+        launch_as<TqDecode>,     launch_as<Compare>,      launch_as<Matmul>,
+        launch_as<MatmulInt4>};
     return by_stage[stage](stream, steps, uploaded, count);
 }
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnoses, divergence, hct, lossless, quantize, scale, verify
+from bench import diagnoses, divergence, gguf_codecs, hct, lossless, quantize, scale, verify
 from bench.harness import Bench
 
 SECTIONS = {
@@ -30,6 +30,9 @@ SECTIONS = {
         diagnoses.planted,
         diagnoses.healthy,
         diagnoses.all_wrong,
+        gguf_codecs.gguf_encoders,
+        gguf_codecs.gguf_job,
+        gguf_codecs.gguf_divergence,
     )
 }
 

@@ -91,6 +91,10 @@ def conversions(daemon: Daemon, model: Path, out: Path) -> Iterator[tuple[str, P
             daemon.run("decompress", out, out.with_name("floats"), "--force")
             yield f"{options}, decompressed", out.with_name("floats")
     remove(out)
+    for codec in ("q4_0", "q8_0", "q4_k_m", "q5_k", "q6_k", "f16") * ("SmolLM2" in str(model)):
+        daemon.run("compress", model, out, "--codec", codec, "--force")
+        yield codec, out
+    remove(out)
 
 
 def healthy(bench: Bench) -> None:

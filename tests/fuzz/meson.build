@@ -1,6 +1,7 @@
 # Without the option they are still listed, so that clang-tidy knows how to compile them.
 fuzzers = {
   'directory': {},
+  'gguf': {},
   'hct': {},
   'protocol': {'sources': [daemon_sources, migrations]},
   'qz': {'link_args': '-Wl,--wrap=q_checksum'},

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 import zstandard
 
-from support import checkpoints, hct, models
+from support import checkpoints, ggufs, hct, models
 from support.daemon import ROOT, Daemon
 from support.models import gaussian
 
@@ -80,6 +80,32 @@ def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     yield "safetensors", models.save_raw(source / "bundle", header, stored).read_bytes()
 
 
+def gguf_files(folder: Path) -> Iterator[bytes]:
+    folder.mkdir(parents=True, exist_ok=True)
+    keys = {"llama.attention.head_count": 2, "llama.block_count": 1, "x": ["a"], "y": 0.5}
+    for kind in ("Q4_0", "Q5_1", "Q3_K", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4", "IQ2_XS"):
+        tensors = {"blk.0.attn_q.weight": ggufs.random_blocks(ggufs.Type[kind], 4, 256)}
+        tensors |= {
+            "rope_freqs.weight": np.float32([1, 2, 3, 8]),
+            "output_norm.weight": np.float16([1, 2]),
+        }
+        tensors |= {"blk.0.ffn_up_exps.weight": np.ones((2, 2, 4), np.float32)}
+        for architecture in ("llama", "gemma", "gpt2"):
+            yield ggufs.save(folder / "m.gguf", tensors, architecture, keys).read_bytes()
+    for name in ("i.dat", "i.gguf"):
+        yield ggufs.save_importance(folder / name, {"w.weight": np.ones(4)}).read_bytes()
+    settings = {
+        "rope_scaling": {"type": "llama3"},
+        "chat_template": [{"name": "a"}],
+        "bos_token": "a",
+    }
+    settings["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "b"}}],
+    }
+    yield json.dumps(ggufs.CONFIG | ggufs.TOKENIZER | settings).encode()
+
+
 def requests() -> Iterator[bytes]:
     model, options = "@/m.safetensors", {"codec": "mlx", "rules": [{"match": "*", "bits": 3}]}
     job = {"kind": "compress", "source": model, "destination": "@/out", "options": options}
@@ -113,6 +139,7 @@ def main(folder: Path) -> None:
         ("yaml", text) for text in (settings, recipe, names, b"roots: [/a, ~/b]\ngpus: [0, 1]\n")
     ]
     seeds += [("hct", data) for data in hct_files()] + [("protocol", data) for data in requests()]
+    seeds += [("gguf", data) for data in gguf_files(folder / "made")]
     for number, (fuzzer, data) in enumerate(seeds + list(model_files(folder / "models"))):
         (folder / fuzzer).mkdir(parents=True, exist_ok=True)
         (folder / fuzzer / f"seed-{number}").write_bytes(data)

@@ -22,7 +22,10 @@ static void run_fit(const struct q_kernels *kernel, const struct q_grid *grid, c
                     size_t groups, void *out) {
     float *scales = out, *biases = scales + SCALES;
     uint8_t *codes = (uint8_t *)(biases + SCALES);
-    kernel->fit(grid, values, groups, scales, biases);
+    float importance[MOST];
+    for (size_t i = 0; i < MOST; i++)
+        importance[i] = 0.001F + (float)(i * i % 37);
+    kernel->fit(grid, values, groups % 2 ? NULL : importance, groups, scales, biases);
     kernel->quantize(grid, values, groups, scales, biases, codes);
     memset(codes + groups * grid->group / 8 * grid->bits, 0, Q_KERNEL_SLACK);
     for (size_t g = 0; g < groups; g++)

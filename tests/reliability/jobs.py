@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import checkpoints, models
+from support import checkpoints, ggufs, models
 from support.daemon import Connection, Daemon
 from support.models import gaussian
 
@@ -84,7 +84,21 @@ def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
         "hct-int8",
     )
     jobs = [Job(codec, "compress", source, {"codec": codec}) for codec in codecs]
+    floats = {name: w.astype(np.float32) for name, w in tensors.items()}
+    a_gguf = ggufs.save(folder / "source.gguf", floats, "gemma", {"general.name": "small"})
+    importance = ggufs.save_importance(folder / "importance", {"l0.weight": np.arange(512)})
     jobs += [
+        Job(codec, "compress", a_gguf, {"codec": codec}) for codec in ("q4_0", "q5_k_m", "f16")
+    ]
+    jobs += [
+        Job("weighted", "compress", a_gguf, {"codec": "q4_k", "imatrix": str(importance)}),
+        Job(
+            "to-gguf",
+            "compress",
+            ggufs.save_llama(folder / "llama", ggufs.llama_tensors(1), num_hidden_layers=1),
+            {"codec": "q8_0"},
+        ),
+        Job("from-gguf", "decompress", folder / "to-gguf"),
         Job("retention", "compress", source, {"codec": "hct-spectral", "retention": 0.45}),
         Job("target", "compress", source, {"codec": "hct-spectral", "target_cosine": 0.99}),
         Job("replanned", "compress", with_nan, {"codec": "mlx"}),

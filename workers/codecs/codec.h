@@ -29,6 +29,8 @@ struct q_values {
     size_t count;
     size_t columns;                /* the length of a row, or `count` for part of one */
     const struct q_packed *packed; /* if they were decoded from this */
+    const uint8_t *blocks;         /* the same, if they are the very codec's that is to code them */
+    const float *importance;       /* NULL, or a weight for each value's error */
 };
 
 struct q_stream {
@@ -46,6 +48,7 @@ struct q_codec {
     unsigned streams;      /* 0 for a codec that works on whole tensors, and has only `configure` */
     bool exact;            /* it keeps a source's very bytes */
     unsigned bits;         /* of a code, if that is no option */
+    bool weighs;           /* it takes an importance */
     bool aims;             /* it takes a target */
     /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
      * `smallest`. */

@@ -29,7 +29,7 @@ bool q_groups_encode(const struct q_coding *coding, const struct q_values *value
     if (!wide || !scales) return false;
     float *biases = scales + groups;
     q_dtype_widen(kernels, values->dtype, values->data, values->count, wide);
-    kernels->fit(&grid, wide, groups, scales, biases);
+    kernels->fit(&grid, wide, values->importance, groups, scales, biases);
     if (!grid.plain) q_find_exact_grids(&grid, values, wide, scales, biases);
     kernels->quantize(&grid, wide, groups, scales, biases, streams[CODES].bytes);
     for (unsigned s = 0; s < coding->codec->streams; s++) {

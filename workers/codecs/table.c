@@ -1,12 +1,29 @@
 #include <strings.h>
 
 #include "common/numbers.h"
+#include "workers/codecs/ggml.h"
 #include "workers/codecs/hct.h"
 
-static const struct q_codec *const codecs[] = {
-    &q_codec_lossless, &q_codec_cast,     &q_codec_mlx,          &q_codec_kgroup,
-    &q_codec_tq3,      &q_codec_tq4,      &q_codec_hct_spectral, &q_codec_hct_lossless,
-    &q_codec_hct_lz4,  &q_codec_hct_int4, &q_codec_hct_int8};
+static const struct q_codec *const codecs[] = {&q_codec_lossless,
+                                               &q_codec_cast,
+                                               &q_codec_mlx,
+                                               &q_codec_kgroup,
+                                               &q_codec_tq3,
+                                               &q_codec_tq4,
+                                               &q_codec_hct_spectral,
+                                               &q_codec_hct_lossless,
+                                               &q_codec_hct_lz4,
+                                               &q_codec_hct_int4,
+                                               &q_codec_hct_int8,
+                                               &q_ggml_types[Q_BLOCK_Q4_0].codec,
+                                               &q_ggml_types[Q_BLOCK_Q8_0].codec,
+                                               &q_ggml_types[Q_BLOCK_Q4_K].codec,
+                                               &q_ggml_types[Q_BLOCK_Q5_K].codec,
+                                               &q_ggml_types[Q_BLOCK_Q6_K].codec,
+                                               &q_ggml_q4_k_m.codec,
+                                               &q_ggml_q5_k_m.codec,
+                                               &q_ggml_types[Q_GGML_F16].codec,
+                                               &q_ggml_types[Q_GGML_BF16].codec};
 
 const struct q_codec *q_codec_named(const char *name, struct q_error *err) {
     for (size_t i = 0; i < Q_COUNT(codecs); i++)

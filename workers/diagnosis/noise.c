@@ -16,6 +16,8 @@ struct q_noise q_noise_of_coding(const struct q_coding *coding) {
     if (coding->block > 1) noise.reach = coding->block;
     if (noise.bits)
         noise.kind = Q_NOISE_GROUPED;
+    else if (coding->codec->streams)
+        noise.dtype = coding->dtype;
     else if (coding->codec != &q_codec_hct_lossless)
         noise.kind = Q_NOISE_WHITE;
     return noise;
@@ -24,12 +26,14 @@ struct q_noise q_noise_of_coding(const struct q_coding *coding) {
 struct q_noise q_noise_of_tensor(const struct q_tensor *tensor) {
     struct q_noise noise = q_noise_of_coding(&tensor->coding);
     const struct q_quantized *weight = q_quantized_behind(tensor);
+    const bool is_turned = tensor->view && tensor->view->is_turned;
+    if (is_turned && noise.bits) noise.reach = UINT64_MAX;
     if (!weight) return noise;
     const enum q_dtype codes = weight->codes.coding.dtype;
     if (q_dtypes[codes].family == Q_REAL)
         return (struct q_noise){Q_NOISE_FLOAT, 0, USUAL_REACH, codes};
     /* Weights far away can then set the step, and only the other tensors tell what is usual. */
-    if (weight->block_rows > 1 || weight->group_of_column.file || weight->group % 32 ||
+    if (is_turned || weight->block_rows > 1 || weight->group_of_column.file || weight->group % 32 ||
         weight->columns % weight->group)
         noise.reach = UINT64_MAX;
     else

@@ -31,7 +31,7 @@ bool q_prints_list(struct q_prints *prints, const struct q_model *model, uint64_
     qsort(sizes, size_count, sizeof *sizes, ascending);
     size_t count = 0;
     for (size_t i = 0; i < model->tensor_count; i++)
-        if (model->by_name[i]->coding.dtype != Q_C64 &&
+        if (model->by_name[i]->coding.dtype != Q_C64 && !model->by_name[i]->is_opaque &&
             bsearch(&model->by_name[i]->elements, sizes, size_count, sizeof *sizes, ascending))
             chosen[count++] = model->by_name[i];
     qsort(chosen, count, sizeof(struct q_tensor *), by_size_then_name);

@@ -32,7 +32,7 @@ static struct q_spot sum_block(const float *a, const float *b, size_t count, flo
     float aa[LANES] = {0}, dd[LANES] = {0};
     size_t i = 0;
     for (; i + LANES <= count; i += LANES)
-#pragma GCC unroll 0
+#pragma GCC unroll 1
         for (size_t lane = 0; lane < LANES; lane++) {
             const float x = a[i + lane] * unit, d = (a[i + lane] - b[i + lane]) * unit;
             aa[lane] += x * x;

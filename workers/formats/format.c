@@ -4,10 +4,11 @@
 #include <strings.h>
 
 #include "common/numbers.h"
+#include "workers/gguf/gguf.h"
 #include "workers/hct/hct.h"
 
-static const struct q_format *const formats[] = {&q_format_qz, &q_format_safetensors,
-                                                 &q_format_hct};
+static const struct q_format *const formats[] = {&q_format_qz, &q_format_gguf,
+                                                 &q_format_safetensors, &q_format_hct};
 
 bool q_read_in_place(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
                      struct q_scratch *scratch, struct q_error *err) {
@@ -51,21 +52,15 @@ const struct q_format *q_format_of(const struct q_model_file *file, struct q_err
     if (!q_file_read(&file->io, 0, q_min(size, Q_HEAD_SIZE), head, err)) return NULL;
     for (size_t i = 0; i < Q_COUNT(formats); i++)
         if (formats[i]->recognises((const uint8_t *)head)) return formats[i];
-    if (q_starts_with(head, "GGUF")) {
-        q_error_set(err, Q_UNSUPPORTED,
-                    "%s: this is a GGUF file, which quantd does not read; use the model's "
-                    "safetensors files",
-                    file->io.path);
-        return NULL;
-    }
     const char *kind = q_foreign_kind(head, size);
     /* Where the name claims a format, its reader can say best what is wrong. */
     for (size_t i = 0; i < Q_COUNT(formats); i++)
         if ((!kind || formats[i]->explains_all) && q_has_suffix(file->name, formats[i]->suffix))
             return formats[i];
-    q_error_set(err, Q_NOT_A_MODEL, "%s: this is not model weights but %s", file->io.path,
-                kind ? kind
-                     : "something unknown; name a safetensors, .qz or .hct file, or a directory");
+    q_error_set(
+        err, Q_NOT_A_MODEL, "%s: this is not model weights but %s", file->io.path,
+        kind ? kind
+             : "something unknown; name a safetensors, GGUF, .qz or .hct file, or a directory");
     return NULL;
 }
 

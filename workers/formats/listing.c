@@ -9,6 +9,7 @@
 #include "common/roots.h"
 #include "workers/formats/manifest.h"
 #include "workers/formats/shard_index.h"
+#include "workers/gguf/gguf.h"
 
 struct folder {
     struct q_model *model;
@@ -132,7 +133,8 @@ static bool add_absentees(struct q_model *model, struct q_absentees *absent, str
         if (i && by_absent_name(&absent->items[i - 1], &absentee) == 0) continue;
         struct q_model_file *file = add_file(model, absentee.name, absentee.name, err);
         if (!file) return false;
-        const bool weights = is_named_like(file, ".safetensors") || is_named_like(file, ".qz");
+        const bool weights = is_named_like(file, ".safetensors") || is_named_like(file, ".qz") ||
+                             is_named_like(file, ".gguf");
         if (weights && !mark_weights(model, file, err)) return false;
         fail_absent(model, absentee, err);
         if (!q_model_tolerate(model, file, err)) return false;
@@ -142,17 +144,17 @@ static bool add_absentees(struct q_model *model, struct q_absentees *absent, str
     return true;
 }
 
-/* Beside other weights, .hct files are just files, unless they lie higher in the tree. */
-static void mark_hct(struct q_model *model) {
+/* Beside other weights, .hct and .gguf files are just files, unless they lie higher in the tree. */
+static void mark_if_alone(struct q_model *model, const char *suffix) {
     bool others = false, others_at_top = false, at_top = false;
     for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
          file++) {
         others |= file->role == Q_ROLE_WEIGHTS;
         others_at_top |= file->role == Q_ROLE_WEIGHTS && !strchr(file->name, '/');
-        at_top |= is_named_like(file, ".hct") && !strchr(file->name, '/');
+        at_top |= is_named_like(file, suffix) && !strchr(file->name, '/');
     }
     for (size_t i = 0; i < model->file_count && (!others || (at_top && !others_at_top)); i++)
-        if (is_named_like(&model->files[i], ".hct") && !model->files[i].in_manifest)
+        if (is_named_like(&model->files[i], suffix) && !model->files[i].in_manifest)
             model->files[i].role = Q_ROLE_WEIGHTS;
 }
 
@@ -181,8 +183,30 @@ static bool assign_roles(struct q_model *model, struct q_error *err) {
         else if (file->packed || plain || (qz_are_weights && is_named_like(file, ".qz")))
             if (!mark_weights(model, file, err)) return false;
     }
-    mark_hct(model);
+    mark_if_alone(model, ".hct");
+    mark_if_alone(model, ".gguf");
     disregard_indexes_beside_hct(model);
+    return true;
+}
+
+/* The name of each part of a split GGUF tells those of the others. */
+static bool find_absent_parts(struct q_model *model, struct q_absentees *absent,
+                              struct q_error *err) {
+    const char *done = NULL;
+    for (const struct q_model_file *file = model->files; file < model->files + model->file_count;
+         file++) {
+        struct q_gguf_part part;
+        if (file->role != Q_ROLE_WEIGHTS || !q_gguf_parse_part(file->name, &part) ||
+            (done && strncmp(done, file->name, (size_t)part.stem_length + 1) == 0))
+            continue;
+        done = file->name;
+        for (part.number = 1; part.number <= part.count; part.number++) {
+            const char *name = q_gguf_part_name(file->name, part, &model->arena, err);
+            if (!name ||
+                (!q_listing_find(model, name) && !q_absentees_add(absent, model, name, file, err)))
+                return false;
+        }
+    }
     return true;
 }
 
@@ -202,7 +226,7 @@ static bool require_weights(const struct q_model *model, struct q_error *err) {
                       model->path, pickle);
     return q_fail(
         err, Q_NOT_A_MODEL,
-        "%s holds no .safetensors, .qz or .hct files; name the directory with the weights",
+        "%s holds no .safetensors, .gguf, .qz or .hct files; name the directory with the weights",
         model->path);
 }
 
@@ -213,7 +237,7 @@ static bool list_directory(struct folder *root, struct q_error *err) {
     struct q_absentees absent = {0};
     const bool ok = q_manifest_apply(model, &absent, err) && add_absentees(model, &absent, err) &&
                     assign_roles(model, err) && q_shard_indexes_apply(model, &absent, err) &&
-                    add_absentees(model, &absent, err);
+                    find_absent_parts(model, &absent, err) && add_absentees(model, &absent, err);
     q_free(absent.items);
     if (!ok || require_weights(model, err)) return ok;
     if (!model->tolerant) return false;
@@ -223,12 +247,34 @@ static bool list_directory(struct folder *root, struct q_error *err) {
     return whole && q_model_tolerate(model, whole, err);
 }
 
+/* Any one part stands for them all, as if they were alone in a directory. */
+static bool list_parts(struct q_model *model, struct q_gguf_part part, struct q_error *err) {
+    model->is_directory = true;
+    for (part.number = 1; part.number <= part.count; part.number++) {
+        const char *path = q_gguf_part_name(model->path, part, &model->arena, err);
+        struct q_model_file *file = path ? add_file(model, q_path_name(path), path, err) : NULL;
+        struct stat status;
+        if (!file) return false;
+        file->role = Q_ROLE_WEIGHTS;
+        if (q_path_status(path, &status, err) && describe(file, &status, err)) continue;
+        if (err->code == Q_NOT_FOUND)
+            q_error_set(
+                err, Q_MISSING_FILE,
+                "%s is absent, and is part %u of %u of this model; download or copy that file",
+                path, part.number, part.count);
+        if (!q_model_tolerate(model, file, err)) return false;
+    }
+    return true;
+}
+
 bool q_model_list(struct q_model *model, const char *path, bool tolerant, struct q_error *err) {
     *model = (struct q_model){.path = path, .tolerant = tolerant};
     struct folder root = {.model = model, .name = ""};
     if (!q_roots_admit(path, err) || !q_path_status(path, &root.status, err)) return false;
     model->is_directory = S_ISDIR(root.status.st_mode);
+    struct q_gguf_part part;
     if (model->is_directory) return list_directory(&root, err);
+    if (q_gguf_parse_part(path, &part) && part.count > 1) return list_parts(model, part, err);
     struct q_model_file *file = add_file(model, q_path_name(path), path, err);
     return file && describe(file, &root.status, err) && mark_weights(model, file, err);
 }

@@ -171,6 +171,14 @@ bool q_tensor_read(const struct q_tensor *tensor, uint64_t first, size_t count, 
     return false;
 }
 
+bool q_tensor_refuse_opaque(const struct q_tensor *tensor, struct q_error *err) {
+    return q_fail(err, Q_UNSUPPORTED,
+                  "%s: tensor \"%.300s\" is of the type %s, which quantd cannot decode; start from "
+                  "a GGUF of another type",
+                  tensor->file->io.path, tensor->stored_name ? tensor->stored_name : tensor->name,
+                  tensor->coding.codec->name);
+}
+
 struct literal {
     struct q_view view;
     struct q_tensor tensor;

@@ -29,6 +29,8 @@ struct q_view {
     const char *fault;            /* why it cannot be read, in a tolerant model */
     const struct q_tensor *whole; /* the stored tensor, for the views of views.h */
     const char *how;              /* for results, such as ", transposed" */
+    bool is_cheap;                /* a short read costs little */
+    bool is_turned;               /* its rows are the stored tensor's columns */
 };
 
 /* A tensor or, with no name, other bytes of a file as Q_U8: a header, padding, a whole README. */
@@ -45,6 +47,7 @@ struct q_tensor {
     struct q_coding coding;
     const struct q_view *view; /* NULL if its file's format reads it */
     bool unfit;                /* found to hold values that its lossy codec cannot take */
+    bool is_opaque;            /* of a type that is listed, but not decoded */
     bool absorbed;             /* into a view, as scales are */
 };
 
@@ -64,7 +67,9 @@ struct q_model_file {
     mode_t mode;
     enum q_role role;
     const struct q_format *format;
-    void *format_state; /* one allocation, freed with the model */
+    void *format_state;          /* one allocation, freed with the model */
+    const struct q_gguf *gguf;   /* its header, if it is or holds one */
+    const struct q_json *config; /* made from that */
 
     /* In file order. With the nameless ones, they are the whole uncompressed file. */
     struct q_tensor *tensors;
@@ -148,6 +153,8 @@ void q_put_shape(struct q_writer *writer, const char *key, const struct q_tensor
 bool q_same_shape(const struct q_tensor *a, const struct q_tensor *b);
 
 q_read_function q_tensor_read;
+/* Fails with the reason that an opaque tensor has no values. */
+bool q_tensor_refuse_opaque(const struct q_tensor *tensor, struct q_error *err);
 
 /* Nameless bytes that are not read from `file`, but copied from `bytes`. */
 const struct q_tensor *q_tensor_of_bytes(const struct q_model_file *file, const void *bytes,

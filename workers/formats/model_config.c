@@ -20,15 +20,26 @@ static void respell_infinities(char *text, size_t size) {
     }
 }
 
+const char *q_path_beside(const struct q_model_file *file, const char *name, struct q_arena *arena,
+                          struct q_error *err) {
+    const char *directory = q_path_parent(arena, file->io.path, err);
+    return directory ? q_path_join(arena, directory, name, err) : NULL;
+}
+
 bool q_config_beside(const struct q_model_file *file, struct q_arena *arena,
                      const struct q_json **config, struct q_error *err) {
+    *config = file->config;
+    return file->gguf || q_json_beside(file, Q_CONFIG_NAME, MAX_BYTES, arena, config, err);
+}
+
+bool q_json_beside(const struct q_model_file *file, const char *name, size_t limit,
+                   struct q_arena *arena, const struct q_json **config, struct q_error *err) {
     *config = NULL;
-    const char *directory = q_path_parent(arena, file->io.path, err);
-    const char *path = directory ? q_path_join(arena, directory, Q_CONFIG_NAME, err) : NULL;
+    const char *path = q_path_beside(file, name, arena, err);
     if (!path) return false;
     if (!q_path_exists(path)) return true;
     size_t size;
-    char *text = q_file_load(path, MAX_BYTES, arena, &size, err);
+    char *text = q_file_load(path, limit, arena, &size, err);
     if (!text) return false;
     respell_infinities(text, size);
     const struct q_json *root = q_json_parse(text, size, arena, err);

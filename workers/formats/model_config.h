@@ -5,7 +5,13 @@
 
 #define Q_CONFIG_NAME "config.json"
 
-/* Reads the one in `file`'s directory, and leaves NULL if there is none. */
+const char *q_path_beside(const struct q_model_file *file, const char *name, struct q_arena *arena,
+                          struct q_error *err);
+/* Reads an object of up to `limit` bytes from `file`'s directory, and leaves NULL if there is none.
+ */
+bool q_json_beside(const struct q_model_file *file, const char *name, size_t limit,
+                   struct q_arena *arena, const struct q_json **config, struct q_error *err);
+/* The same for the config. A GGUF goes by its own keys. */
 bool q_config_beside(const struct q_model_file *file, struct q_arena *arena,
                      const struct q_json **config, struct q_error *err);
 

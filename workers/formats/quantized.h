@@ -24,7 +24,8 @@ struct q_quantized {
  * compressed-tensors are and the others are not. */
 enum q_folding { Q_FOLD_AS_DEFINED, Q_FOLD_ROUNDED, Q_FOLD_UNROUNDED };
 
-/* Makes one tensor of each quantized weight in an open model, and of each HCT file. */
+/* Makes one tensor of each quantized weight in an open model, of each HCT file, and of GGUF's
+ * blocks. */
 bool q_model_fold(struct q_model *model, enum q_folding rounding, struct q_error *err);
 
 q_read_function q_quantized_read;

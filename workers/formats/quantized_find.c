@@ -8,6 +8,7 @@
 #include "workers/formats/format.h"
 #include "workers/formats/model_config.h"
 #include "workers/formats/quantized.h"
+#include "workers/gguf/gguf.h"
 #include "workers/hct/hct.h"
 
 enum { LONGEST_ROW = 1 << 22, USUAL_FP8_BLOCK = 128 };
@@ -304,7 +305,8 @@ static bool may_be_codes(const struct q_tensor *tensor, const char *suffix) {
     const enum q_dtype dtype = tensor->coding.dtype;
     const bool narrow =
         dtype == Q_I8 || (q_dtypes[dtype].bits == 8 && q_dtypes[dtype].family == Q_REAL);
-    if (tensor->absorbed || tensor->rank < 2 || !tensor->elements) return false;
+    if (tensor->absorbed || tensor->file->gguf || tensor->rank < 2 || !tensor->elements)
+        return false;
     if (strcmp(suffix, ".weight_packed") == 0) return dtype == Q_I32 || dtype == Q_U8;
     return narrow || (*suffix && dtype == Q_U32);
 }
@@ -331,7 +333,7 @@ static bool fold_if_quantized(struct folding *folding, struct q_tensor *tensor,
 }
 
 bool q_model_fold(struct q_model *model, enum q_folding rounding, struct q_error *err) {
-    if (!q_hct_fold(model, err)) return false;
+    if (!q_gguf_fold(model, err) || !q_hct_fold(model, err)) return false;
     struct folding folding = {.model = model, .rounding = rounding};
     /* Names are looked up meanwhile, so the new entries wait until all are made. */
     struct q_tensor *folded =

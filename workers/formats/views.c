@@ -9,6 +9,9 @@
 struct layer {
     struct q_view view;
     struct q_tensor parent;
+    uint64_t head_rows;
+    bool back;
+    float amount;
 };
 
 static const struct q_tensor *parent_of(const struct q_tensor *tensor) {
@@ -25,7 +28,8 @@ static bool add_layer(struct q_tensor *tensor, q_read_function *read, const char
                                   below && below->whole ? below->whole : &layer->parent,
                                   how     ? how
                                   : below ? below->how
-                                          : NULL};
+                                          : NULL,
+                                  .is_turned = below && below->is_turned};
     tensor->view = &layer->view;
     tensor->place = 0;
     return true;
@@ -52,7 +56,8 @@ static bool read_transposed(const struct q_tensor *tensor, uint64_t first, size_
     const struct q_tensor *stored = parent_of(tensor);
     const uint64_t rows = stored->shape[0], columns = stored->shape[1], left = first / rows,
                    width = (first + count - 1) / rows + 1 - left;
-    const bool in_strips = !stored->view && !stored->step && columns > 8 * width;
+    const bool in_strips =
+        (stored->view ? stored->view->is_cheap : !stored->step) && columns > 8 * width;
     const uint64_t at_once = in_strips ? 1 : q_max(1, Q_CHUNK_ELEMENTS / columns);
     const size_t size = q_dtype_bytes(stored->coding.dtype, 1);
     uint8_t *room =
@@ -76,9 +81,74 @@ bool q_tensor_transpose(struct q_tensor *tensor, struct q_arena *arena, struct q
         return q_fail(err, Q_UNSUPPORTED,
                       "%s: tensor \"%.300s\": only a matrix of whole-byte values can be transposed",
                       tensor->file->io.path, tensor->name);
-    return add_layer(tensor, read_transposed, ", transposed", arena, err) &&
-           q_tensor_set_shape(tensor, (const uint64_t[]){tensor->shape[1], tensor->shape[0]}, 2,
+    if (!add_layer(tensor, read_transposed, ", transposed", arena, err)) return false;
+    ((struct layer *)tensor->view)->view.is_turned = true;
+    return q_tensor_set_shape(tensor, (const uint64_t[]){tensor->shape[1], tensor->shape[0]}, 2,
                               arena, err);
+}
+
+static uint64_t source_row(const struct layer *layer, uint64_t row) {
+    const uint64_t half = layer->head_rows / 2, within = row % layer->head_rows;
+    return row - within +
+           (layer->back ? within % half * 2 + within / half : within % 2 * half + within / 2);
+}
+
+/* Whole heads are read at once if they are small, as a read may cost far more than one row. */
+static bool read_interleaved(const struct q_tensor *tensor, uint64_t first, size_t count,
+                             void *values, struct q_scratch *scratch, struct q_error *err) {
+    const struct layer *layer = (const struct layer *)tensor->view;
+    const uint64_t length = tensor->elements / tensor->shape[0], head = layer->head_rows * length,
+                   end = first + count;
+    const size_t size = q_dtype_bytes(tensor->coding.dtype, 1);
+    const bool by_heads = head <= 2 * (size_t)Q_CHUNK_ELEMENTS && count > head / 4;
+    uint8_t *room = by_heads ? q_scratch_room(scratch, Q_ROOM_TURNED, head * size, err) : values;
+    for (uint64_t at = first, part; room && at < end; at += part) {
+        const uint64_t source = source_row(layer, at / length) * length + at % length;
+        uint8_t *out = (uint8_t *)values + (at - first) * size;
+        part = q_min(end - at, length - at % length);
+        if (!by_heads && !q_tensor_read(&layer->parent, source, part, out, scratch, err))
+            return false;
+        if (by_heads && (at == first || at % head == 0) &&
+            !q_tensor_read(&layer->parent, at - at % head, head, room, scratch, err))
+            return false;
+        if (by_heads) memcpy(out, room + source % head * size, part * size);
+    }
+    return room != NULL;
+}
+
+bool q_tensor_interleave(struct q_tensor *tensor, uint64_t heads, bool back, struct q_arena *arena,
+                         struct q_error *err) {
+    if (!heads || !tensor->rank || !tensor->elements || tensor->shape[0] % (2 * heads) ||
+        q_dtypes[tensor->coding.dtype].bits % 8)
+        return true;
+    if (!add_layer(tensor, read_interleaved, ", with its heads' rows in Hugging Face's order",
+                   arena, err))
+        return false;
+    ((struct layer *)tensor->view)->head_rows = tensor->shape[0] / heads;
+    ((struct layer *)tensor->view)->back = back;
+    return true;
+}
+
+static bool read_added(const struct q_tensor *tensor, uint64_t first, size_t count, void *values,
+                       struct q_scratch *scratch, struct q_error *err) {
+    const struct layer *layer = (const struct layer *)tensor->view;
+    const enum q_dtype dtype = layer->parent.coding.dtype;
+    void *room = q_scratch_room(scratch, Q_ROOM_TURNED, q_dtype_bytes(dtype, count), err);
+    if (!room || !q_tensor_read(&layer->parent, first, count, room, scratch, err)) return false;
+    q_dtype_widen(scratch->kernels, dtype, room, count, values);
+    for (size_t i = 0; i < count; i++)
+        ((float *)values)[i] += layer->amount;
+    return true;
+}
+
+bool q_tensor_add(struct q_tensor *tensor, float amount, struct q_arena *arena,
+                  struct q_error *err) {
+    if (!add_layer(tensor, read_added, amount < 0 ? ", less what was added to it" : NULL, arena,
+                   err))
+        return false;
+    ((struct layer *)tensor->view)->amount = amount;
+    tensor->coding.dtype = Q_F32;
+    return true;
 }
 
 /* `list` gets the file's new list of tensors, if any is cut. */

@@ -8,6 +8,14 @@ bool q_tensor_slice(struct q_tensor *tensor, struct q_arena *arena, struct q_err
 /* Makes a matrix a view of its transpose. */
 bool q_tensor_transpose(struct q_tensor *tensor, struct q_arena *arena, struct q_error *err);
 
+/* Makes it a view in which the two halves of each head's rows alternate, or with `back` no longer
+ * do. One that does not have such heads is left as it is. */
+bool q_tensor_interleave(struct q_tensor *tensor, uint64_t heads, bool back, struct q_arena *arena,
+                         struct q_error *err);
+/* Makes it a view, in f32, of its values plus `amount`. */
+bool q_tensor_add(struct q_tensor *tensor, float amount, struct q_arena *arena,
+                  struct q_error *err);
+
 /* Whether it is a view whose elements are not in their stored order. */
 bool q_is_rearranged(const struct q_tensor *tensor);
 

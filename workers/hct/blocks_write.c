@@ -53,7 +53,7 @@ static bool fit_scales(void *context, uint64_t slab, struct q_buffer *held,
         return true;
     }
     float *scales = values + groups * grid->group;
-    scratch->kernels->fit(grid, values, groups, scales, scales + groups);
+    scratch->kernels->fit(grid, values, NULL, groups, scales, scales + groups);
     scratch->kernels->narrow[Q_FLOAT_F16](scales, groups,
                                           writing->scales + slab * SLAB / grid->group);
     return true;

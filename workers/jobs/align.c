@@ -7,6 +7,7 @@
 #include "workers/formats/experts.h"
 #include "workers/formats/format.h"
 #include "workers/formats/views.h"
+#include "workers/gguf/names.h"
 #include "workers/hct/names.h"
 
 struct entry {
@@ -205,13 +206,56 @@ static bool align(struct strays *strays, struct q_model *const models[2], struct
     return list_strays(strays, models, err) && drop_wrappers(strays, models, err);
 }
 
+static bool drop_derived(struct q_model *model, const struct q_model *other, struct q_error *err) {
+    for (size_t i = 0; i < model->tensor_count; i++)
+        ((struct q_tensor *)model->by_name[i])->absorbed =
+            q_is_derived(model->by_name[i]->name) && is_absent_from(other, model->by_name[i]);
+    return q_model_sort_names(model, err);
+}
+
+static bool is_part(const struct q_tensor *tensor) {
+    return tensor->view && tensor->view->whole && tensor->view->whole->elements > tensor->elements;
+}
+
+/* A GGUF may leave out leading dimensions of 1. And results go by the reference's own names. */
+static bool settle_gguf(struct q_model *reference, struct q_model *candidate, struct q_arena *arena,
+                        struct q_error *err) {
+    const struct q_tensor **partners =
+        q_arena_alloc(arena, reference->tensor_count, sizeof(struct q_tensor *), err);
+    if (!partners) return false;
+    for (size_t i = 0, count; i < reference->tensor_count; i++) {
+        const size_t at = q_model_find(candidate, reference->by_name[i]->name, &count);
+        if (count == 1) partners[i] = candidate->by_name[at];
+    }
+    for (size_t i = 0; i < reference->tensor_count; i++) {
+        struct q_tensor *a = (struct q_tensor *)reference->by_name[i],
+                        *b = (struct q_tensor *)partners[i];
+        if (b && a->rank != b->rank && a->elements == b->elements &&
+            a->elements == q_tensor_columns(a) && b->elements == q_tensor_columns(b))
+            b->rank = a->rank, b->shape = a->shape;
+        if (!a->file->gguf || !a->stored_name || is_part(a)) continue;
+        if (b) q_tensor_rename(b, a->stored_name);
+        a->name = a->stored_name;
+        a->stored_name = NULL;
+    }
+    return q_model_sort_names(reference, err) && q_model_sort_names(candidate, err);
+}
+
 bool q_align_models(struct q_model *reference, struct q_model *candidate, const struct q_json *map,
                     struct q_error *err) {
+    struct q_model *const models[] = {reference, candidate};
+    const bool gguf_side = q_gguf_lead(candidate),
+               across = gguf_side != (q_gguf_lead(reference) != NULL);
     struct strays strays = {0};
-    const bool ok = q_hct_adopt_names(candidate, reference, err) &&
-                    q_hct_adopt_names(reference, candidate, err) &&
-                    q_name_map_apply(map, reference, candidate, err) &&
-                    align(&strays, (struct q_model *[]){reference, candidate}, err);
+    const bool ok =
+        q_hct_adopt_names(candidate, reference, err) &&
+        q_hct_adopt_names(reference, candidate, err) &&
+        q_name_map_apply(map, reference, candidate, err) &&
+        (!across ||
+         (q_gguf_to_hugging_face(models[gguf_side], models[!gguf_side], err) &&
+          drop_derived(reference, candidate, err) && drop_derived(candidate, reference, err))) &&
+        align(&strays, models, err) &&
+        (!(across || gguf_side) || settle_gguf(reference, candidate, &strays.arena, err));
     q_arena_free(&strays.arena);
     return ok;
 }

@@ -7,6 +7,8 @@
 #include "common/checksum.h"
 #include "common/numbers.h"
 #include "workers/formats/quantized.h"
+#include "workers/gguf/gguf.h"
+#include "workers/jobs/importance.h"
 #include "workers/jobs/look.h"
 #include "workers/jobs/products.h"
 
@@ -100,7 +102,10 @@ static bool ready_for_lossy(struct q_chunk chunk, struct q_values *source, struc
     if (!q_tensor_read_packed(item->reference, chunk.first, chunk.count, packed, scratch, err))
         return false;
     source->packed = packed->codes ? packed : NULL;
-    return true;
+    source->importance = item->importance ? q_importance_of_chunk(chunk, scratch, err) : NULL;
+    return (!item->importance || source->importance) &&
+           q_gguf_read_blocks(item->reference, item->coding.codec, chunk.first, chunk.count,
+                              &source->blocks, scratch, err);
 }
 
 bool q_chunk_process(struct q_chunk chunk, struct q_record *record,

@@ -5,10 +5,13 @@
 #include "workers/formats/experts.h"
 #include "workers/formats/quantized.h"
 #include "workers/jobs/containers.h"
+#include "workers/jobs/from_gguf.h"
+#include "workers/jobs/importance.h"
 #include "workers/jobs/recipe.h"
 
-static const struct q_container *const containers[] = {
-    &q_container_qz, &q_container_mlx, &q_container_compressed_tensors, &q_container_hct};
+static const struct q_container *const containers[] = {&q_container_qz, &q_container_mlx,
+                                                       &q_container_compressed_tensors,
+                                                       &q_container_hct, &q_container_gguf};
 
 static const struct q_container *container_of(const struct q_plan *plan) {
     size_t i = 0;
@@ -29,7 +32,11 @@ static bool vet(const struct q_plan *plan, struct q_error *err) {
             return q_fail(err, Q_INVALID, "%s: the %s codec writes %s, not %s; change the suffix",
                           request->destination, request->codec->name, own ? own : "a directory",
                           suffixes[i]);
-    return q_recipe_check(request, err);
+    if (request->importance && (!request->codec->weighs || q_json_flag(request->options, "plain")))
+        return q_fail(err, Q_INVALID, "--imatrix steers a search, and %s makes none; leave it out",
+                      request->codec->weighs ? "--plain" : request->codec->name);
+    return q_recipe_check(request, err) &&
+           (!container_of(plan)->vet || container_of(plan)->vet(plan, err));
 }
 
 /* Their scales would be quantized as if they were weights. */
@@ -52,14 +59,18 @@ static bool prepare(struct q_plan *plan, struct q_error *err) {
     if (plan->request->codec->exact) return true;
     return refuse_unknown_quantization(&plan->reference, err) &&
            q_model_fold(&plan->reference, container->folding, err) &&
+           (container == &q_container_gguf || q_plan_adopt_gguf(plan, true, err)) &&
+           q_importance_open(plan, err) &&
            (!container->runtime || q_model_unstack(&plan->reference, NULL, NULL, err)) &&
            q_recipe_check_patterns(plan, err);
 }
 
 static bool plan_compress(struct q_plan *plan, struct q_error *err) {
     const struct q_container *container = container_of(plan);
-    return container->runtime ? q_plan_checkpoint(plan, container->runtime, err)
-                              : container->plan(plan, err);
+    return (container->runtime ? q_plan_checkpoint(plan, container->runtime, err)
+                               : container->plan(plan, err)) &&
+           (container == &q_container_gguf || q_plan_finish_from_gguf(plan, err)) &&
+           q_importance_assign(plan, err);
 }
 
 const struct q_job_kind q_job_compress = {
@@ -72,6 +83,7 @@ const struct q_job_kind q_job_compress = {
                                         {"plain", Q_FIELD_FLAG},
                                         {"retention", Q_FIELD_REAL},
                                         {"target_cosine", Q_FIELD_REAL},
+                                        {"imatrix", Q_FIELD_TEXT},
                                         {"keep", Q_FIELD_TEXTS},
                                         {"rules", Q_FIELD_OBJECTS},
                                         {0}},

@@ -33,10 +33,12 @@ struct q_container {
     /* One of the two. */
     const struct q_runtime *runtime;
     bool (*plan)(struct q_plan *plan, struct q_error *err);
+    /* Optional. Refuses at submit what it can. */
+    bool (*vet)(const struct q_plan *plan, struct q_error *err);
 };
 
 extern const struct q_container q_container_qz, q_container_mlx, q_container_compressed_tensors,
-    q_container_hct;
+    q_container_hct, q_container_gguf;
 
 bool q_plan_checkpoint(struct q_plan *plan, const struct q_runtime *runtime, struct q_error *err);
 

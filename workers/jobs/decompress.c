@@ -5,13 +5,19 @@
 #include "workers/formats/experts.h"
 #include "workers/formats/format.h"
 #include "workers/formats/quantized.h"
+#include "workers/gguf/gguf.h"
+#include "workers/jobs/from_gguf.h"
 #include "workers/jobs/rewrite.h"
 
+static bool refuse_suffix(const struct q_plan *plan, struct q_error *err) {
+    return q_fail(
+        err, Q_INVALID,
+        "%s: decompress writes safetensors, or restores a .qz as it was; change the suffix",
+        plan->request->destination);
+}
+
 static bool vet(const struct q_plan *plan, struct q_error *err) {
-    const char *destination = plan->request->destination;
-    if (!q_has_suffix(destination, ".qz") && !q_has_suffix(destination, ".gguf")) return true;
-    return q_fail(err, Q_INVALID, "%s: decompress writes safetensors; change the suffix",
-                  destination);
+    return !q_has_suffix(plan->request->destination, ".qz") || refuse_suffix(plan, err);
 }
 
 /* A .qz comes back as it was, quantized weights and all, unless its tensors are to change. */
@@ -21,7 +27,14 @@ static bool prepare(struct q_plan *plan, struct q_error *err) {
     for (size_t i = 0; i < source->file_count; i++)
         if (source->files[i].role == Q_ROLE_WEIGHTS && source->files[i].format != &q_format_qz)
             restores = false;
+    const char *destination = plan->request->destination;
+    const bool holds_gguf = restores && !source->is_directory && q_holds_gguf(source->files);
+    if (q_has_suffix(destination, ".gguf") && !holds_gguf) return refuse_suffix(plan, err);
+    const bool to_one_file = q_has_suffix(destination, ".safetensors");
+    for (size_t i = 0; restores && to_one_file && i < source->file_count; i++)
+        restores = !q_holds_gguf(&source->files[i]);
     return restores || (q_model_fold(source, Q_FOLD_AS_DEFINED, err) &&
+                        q_plan_adopt_gguf(plan, !to_one_file, err) &&
                         q_model_unstack(source, q_is_mlx_stack, NULL, err));
 }
 
@@ -66,9 +79,11 @@ static bool plan_one_file(struct q_plan *plan, struct q_error *err) {
 
 static bool plan_decompress(struct q_plan *plan, struct q_error *err) {
     const struct q_model *source = &plan->reference;
-    const bool one_qz = !source->is_directory && source->files->format == &q_format_qz;
+    const bool one_qz =
+        !source->is_directory && source->files->format == &q_format_qz && !source->files->gguf;
     plan->to_directory = !one_qz && !q_has_suffix(plan->request->destination, ".safetensors");
-    return plan->to_directory ? plan_directory(plan, err) : plan_one_file(plan, err);
+    return (plan->to_directory ? plan_directory(plan, err) : plan_one_file(plan, err)) &&
+           q_plan_finish_from_gguf(plan, err);
 }
 
 const struct q_job_kind q_job_decompress = {

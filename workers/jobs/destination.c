@@ -118,7 +118,10 @@ bool q_destination_vet(const struct q_plan *plan, const struct q_job *job, struc
     const struct q_model *source = &plan->reference;
     const char *destination = plan->request->destination;
     if (!destination) return true;
-    if (!keep_apart(destination, source->path, source->is_directory, err)) return false;
+    if (!keep_apart(destination, source->path, source->is_directory, err) ||
+        (plan->request->importance &&
+         !keep_apart(destination, plan->request->importance, false, err)))
+        return false;
     for (size_t i = 0; source->is_directory && i < source->file_count; i++)
         if (!keep_apart(destination, source->files[i].io.path,
                         source->files[i].role == Q_ROLE_DIRECTORY, err))

@@ -1,5 +1,6 @@
 #include "workers/jobs/diagnose.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,15 +26,18 @@ Q_PRINTF(2) static void add_to_detail(struct q_result *result, const char *forma
     va_end(arguments);
 }
 
+static void add_form(struct q_result *result, const struct q_tensor *tensor) {
+    add_to_detail(result, "%s [", q_dtypes[tensor->coding.dtype].name);
+    for (size_t i = 0; i < tensor->rank; i++)
+        add_to_detail(result, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);
+    add_to_detail(result, "]");
+}
+
 static void conclude_misshapen(struct q_result *result, const struct q_item *item) {
-    struct q_buffer expected = {0}, found = {0};
-    q_add_shape(&expected, item->reference);
-    q_add_shape(&found, item->candidate);
-    conclude(result, Q_FAIL, "shape_mismatch", "the reference is %s %s, but the candidate is %s %s",
-             q_dtypes[item->reference->coding.dtype].name, q_buffer_text(&expected),
-             q_dtypes[item->candidate->coding.dtype].name, q_buffer_text(&found));
-    q_buffer_free(&expected);
-    q_buffer_free(&found);
+    conclude(result, Q_FAIL, "shape_mismatch", "the reference is ");
+    add_form(result, item->reference);
+    add_to_detail(result, ", but the candidate is ");
+    add_form(result, item->candidate);
 }
 
 static void conclude_foregone(struct q_result *result, const struct q_item *item,
@@ -46,6 +50,9 @@ static void conclude_foregone(struct q_result *result, const struct q_item *item
         conclude(result, Q_WARN, "extra", "the reference has no tensor of this name");
     else if (item->foregone == Q_KNOWN_MISSHAPEN)
         conclude_misshapen(result, item);
+    else if (item->foregone == Q_KNOWN_OPAQUE)
+        conclude(result, Q_FAIL, "unchecked", "quantd cannot decode the type %s",
+                 item->candidate->coding.codec->name);
     else if (item->foregone == Q_KNOWN_MISSING)
         conclude(result, request->partial && result->tensor ? Q_WARN : Q_FAIL, "missing", "%s",
                  fault);

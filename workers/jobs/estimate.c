@@ -38,7 +38,8 @@ static void put_remarks(const struct q_plan *plan, struct q_writer *writer) {
         q_put_object(writer, NULL);
         q_put_text(writer, "tensor", item->reference->name);
         q_put_flag(writer, "kept", !lossy);
-        q_put_real(writer, "bits", lossy ? (double)item->coding.bits : NAN);
+        q_put_text(writer, "codec", q_coding_label(&item->coding).text);
+        q_put_real(writer, "bits", lossy && item->coding.bits ? (double)item->coding.bits : NAN);
         q_put_real(writer, "group", lossy ? (double)item->coding.block : NAN);
         q_put_count(writer, "stored_bytes", bytes);
         q_put_real(writer, "bits_per_weight",

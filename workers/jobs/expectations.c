@@ -96,8 +96,8 @@ static uint64_t size_in(const struct q_json *config, enum size size) {
         const int64_t value = q_json_integer(config, settings[size][i], 0);
         if (value > 0 && value < INT32_MAX) return (uint64_t)value;
     }
-    return size == HEAD && size_in(config, HEADS) ? size_in(config, HIDDEN) / size_in(config, HEADS)
-                                                  : 0;
+    const uint64_t heads = size == HEAD ? size_in(config, HEADS) : 0;
+    return heads ? size_in(config, HIDDEN) / heads : 0;
 }
 
 static const char *unwrapped(const struct q_json *config, const char *name) {

@@ -213,6 +213,7 @@ static bool run_pass(struct run *run, struct q_error *err) {
 /* A candidate that was cut while it was read has failed already, which says more. */
 static bool check_sources(const struct run *run, struct q_error *err) {
     return q_model_check_unchanged(&run->plan.reference, err) &&
+           q_model_check_unchanged(&run->plan.importance, err) &&
            (q_tally_verdict(&run->tally) == Q_FAIL ||
             q_model_check_unchanged(&run->plan.candidate, err));
 }

@@ -131,7 +131,9 @@ bool q_choose_modules(const struct q_plan *plan, const struct q_runtime *runtime
                       struct q_arena *arena, struct q_error *err) {
     const struct q_model *source = &plan->reference;
     *modules = (struct q_modules){0};
-    if (source->is_directory && !q_config_beside(file, arena, &modules->config, err)) return false;
+    if ((source->is_directory || file->gguf) &&
+        !q_config_beside(file, arena, &modules->config, err))
+        return false;
     const struct q_json *tied = q_config_setting(modules->config, "tie_word_embeddings");
     struct member *members = q_alloc(source->tensor_count, sizeof *members, err);
     size_t count = 0;

@@ -22,8 +22,10 @@ bool q_offload_suits(const struct q_item *item, bool eager) {
     if (!reference || item->foregone != Q_TO_BE_MEASURED || !q_tensor_in_model(reference) ||
         !q_gpu_reads(reference->coding.dtype) || q_tensor_columns(reference) < SHORTEST_ROW)
         return false;
-    return item->candidate ? eager && q_gpu_reads(item->candidate->coding.dtype)
-                           : item->coding.codec && item->coding.codec->code_on_gpu;
+    return item->candidate
+               ? eager && q_gpu_reads(item->candidate->coding.dtype)
+               : item->coding.codec && item->coding.codec->code_on_gpu && !item->importance &&
+                     !(reference->file->gguf && item->coding.codec == reference->coding.codec);
 }
 
 /* Quantized weights go up as they are stored. `packed` then points into the rooms of views. */

@@ -48,8 +48,10 @@ const struct q_tensor *q_partner(const struct q_model *model,
 const struct q_tensor *q_embedding_for_head(const struct q_model *model,
                                             const struct q_tensor *head) {
     static const char *const names[] = {"embed_tokens.weight", "wte.weight",
-                                        "word_embeddings.weight", "shared.weight"};
-    if (!q_has_suffix(head->name, Q_HEAD_NAME)) return NULL;
+                                        "word_embeddings.weight", "shared.weight",
+                                        "token_embd.weight"};
+    if (!q_has_suffix(head->name, Q_HEAD_NAME) && strcmp(head->name, "output.weight") != 0)
+        return NULL;
     for (size_t i = 0; i < model->tensor_count; i++)
         for (size_t n = 0; n < Q_COUNT(names); n++)
             if (q_has_suffix(model->by_name[i]->name, names[n]) &&

@@ -15,6 +15,8 @@ bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q
     return (!request->reference ||
             q_model_list(&plan->reference, request->reference, false, err)) &&
            (!request->candidate || q_model_list(&plan->candidate, request->candidate, true, err)) &&
+           (!request->importance ||
+            q_model_list(&plan->importance, request->importance, false, err)) &&
            (!request->kind->vet || request->kind->vet(plan, err));
 }
 
@@ -120,6 +122,10 @@ struct q_item q_comparison(const struct q_tensor *reference, const struct q_tens
 }
 
 bool q_plan_add(struct q_plan *plan, struct q_item item, struct q_error *err) {
+    if (item.candidate && item.candidate->is_opaque && item.foregone != Q_KNOWN_MISSHAPEN)
+        item.foregone = Q_KNOWN_OPAQUE;
+    if (item.reference && item.reference->is_opaque && q_item_has_data(&item))
+        return q_tensor_refuse_opaque(item.reference, err);
     struct q_item *items =
         q_grow(plan->items, &plan->item_capacity, plan->item_count + 1, sizeof item, err);
     if (!items) return false;
@@ -207,6 +213,7 @@ void q_plan_close(struct q_plan *plan) {
     q_free(plan->items);
     q_model_close(&plan->reference);
     q_model_close(&plan->candidate);
+    q_model_close(&plan->importance);
     q_arena_free(&plan->arena);
     *plan = (struct q_plan){0};
 }
@@ -224,7 +231,11 @@ static uint64_t hash_model(uint64_t hash, const struct q_model *model) {
 uint64_t q_plan_hash(const struct q_plan *plan) {
     uint64_t hash = q_checksum_chain(ZSTD_versionNumber() + sizeof(struct q_chunk_measure),
                                      Q_VERSION, sizeof Q_VERSION);
-    hash = hash_model(hash_model(hash, &plan->reference), &plan->candidate);
+    hash = hash_model(hash_model(hash_model(hash, &plan->reference), &plan->candidate),
+                      &plan->importance);
+    for (size_t i = 0; i < plan->output_count; i++)
+        hash = q_checksum_chain(hash, q_buffer_text(&plan->outputs[i].head),
+                                plan->outputs[i].head.length);
     for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
         const uint64_t facts[] = {
             item->first_chunk,      item->step,

@@ -13,6 +13,7 @@ enum q_foregone {
     Q_KNOWN_EXTRA, /* still read, for its checksums */
     Q_KNOWN_MISSING,
     Q_KNOWN_MISSHAPEN,
+    Q_KNOWN_OPAQUE,
     Q_KNOWN_DAMAGED
 };
 
@@ -30,6 +31,7 @@ struct q_item {
     const struct q_tensor *tied_head;   /* the side that is a head, if the other is an embedding */
     const char *remark;  /* why it is kept exactly, or not coded as was asked; a constant */
     const char *warning; /* what its result warns of, however it measures */
+    const struct q_tensor *importance; /* see importance.h */
     const struct q_objection *objection;
     struct q_coding coding;
     int32_t output;
@@ -55,7 +57,7 @@ enum { Q_MAX_NOTES = 20 };
 
 struct q_plan {
     const struct q_request *request;
-    struct q_model reference, candidate;
+    struct q_model reference, candidate, importance;
 
     struct q_item *items;
     size_t item_count, item_capacity;

@@ -82,6 +82,7 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
         .reference = kind->has_reference ? source : NULL,
         .candidate = !kind->has_candidate ? NULL : (second ? second : source),
         .destination = kind->writes ? second : NULL,
+        .importance = q_json_text(options, "imatrix", NULL),
         .options = options,
         .matmul = q_json_flag(options, "matmul"),
         .only = q_json_first(q_json_get(options, "only")),
@@ -89,7 +90,9 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
         .partial = q_json_flag(options, "partial"),
     };
     if (!check_path(source, err) || (second && !check_path(second, err)) ||
-        !check_options(kind, options, err) || !q_request_parse_gates(request, options, err) ||
+        !check_options(kind, options, err) ||
+        (request->importance && !check_path(request->importance, err)) ||
+        !q_request_parse_gates(request, options, err) ||
         !q_device_named(q_json_text(options, "device", "auto"), &request->device, err) ||
         !parse_dtype(request, q_json_text(options, "dtype", NULL), err))
         return false;

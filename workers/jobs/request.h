@@ -30,6 +30,7 @@ bool q_device_named(const char *name, enum q_device *device, struct q_error *err
 struct q_request {
     const struct q_job_kind *kind;
     const char *reference, *candidate, *destination; /* absolute, or NULL if the kind has none */
+    const char *importance;                          /* the same */
     const struct q_codec *codec;
     enum q_device device;
     bool has_dtype;

@@ -23,7 +23,8 @@ bool q_review_offer(struct q_review *review, const struct q_item *item, uint64_t
                     const struct q_item_total *total, bool *kept, struct q_error *err) {
     const struct q_findings *found = &total->measure.findings;
     *kept = false;
-    if (!item->candidate || *total->damage || item->foregone == Q_KNOWN_EXTRA || item->objection)
+    if (!item->candidate || *total->damage || item->foregone == Q_KNOWN_EXTRA || item->objection ||
+        item->candidate->is_opaque)
         return true;
     if (item->reference && found->compared &&
         q_dtypes[item->reference->coding.dtype].family == Q_REAL) {

@@ -6,10 +6,18 @@
 #include "workers/formats/model_config.h"
 #include "workers/formats/safetensors.h"
 #include "workers/formats/shard_index.h"
+#include "workers/gguf/gguf.h"
 #include "workers/jobs/recipe.h"
 
 enum q_dtype q_written_dtype(const struct q_plan *plan, const struct q_tensor *tensor) {
-    const enum q_dtype own = q_coding_plain_dtype(&tensor->coding);
+    enum q_dtype own = q_coding_plain_dtype(&tensor->coding), recorded;
+    enum q_float unused;
+    /* A GGUF holds its norms in f32, whatever they were. */
+    if (tensor->file->gguf && q_dtypes[own].family == Q_REAL &&
+        q_dtype_named(q_gguf_text(q_gguf_lead(&plan->reference)->gguf, Q_GGUF_SOURCE_DTYPE),
+                      &recorded) &&
+        q_dtype_as_float(recorded, &unused))
+        own = recorded;
     return plan->request->has_dtype && q_dtypes[own].family == Q_REAL ? plan->request->dtype : own;
 }
 

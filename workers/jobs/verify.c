@@ -4,6 +4,7 @@
 #include "workers/formats/model_config.h"
 #include "workers/formats/quantized.h"
 #include "workers/formats/shard_index.h"
+#include "workers/gguf/names.h"
 #include "workers/jobs/align.h"
 #include "workers/jobs/expectations.h"
 #include "workers/jobs/pairing.h"
@@ -132,11 +133,24 @@ static bool prepare_check(struct q_plan *plan, struct q_error *err) {
            q_model_fold(&plan->candidate, Q_FOLD_AS_DEFINED, err);
 }
 
+static bool note_unknown_architecture(struct q_plan *plan, struct q_error *err) {
+    const struct q_model_file *ours = q_gguf_lead(&plan->reference),
+                              *theirs = q_gguf_lead(&plan->candidate);
+    const char *architecture =
+        !ours == !theirs ? NULL : q_gguf_text((ours ? ours : theirs)->gguf, "general.architecture");
+    return !architecture || q_family_of_architecture(architecture) ||
+           q_plan_note(plan, err,
+                       "quantd does not know how the architecture \"%.100s\" names its tensors; "
+                       "--map pairs them",
+                       architecture);
+}
+
 static bool plan_verify(struct q_plan *plan, struct q_error *err) {
     const struct q_model *candidate = &plan->candidate;
     struct q_pairing pairing;
     bool *blamed = q_arena_alloc(&plan->arena, candidate->file_count, sizeof *blamed, err);
-    bool ok = blamed && q_pair_models(&plan->reference, candidate, &pairing, &plan->arena, err) &&
+    bool ok = blamed && note_unknown_architecture(plan, err) &&
+              q_pair_models(&plan->reference, candidate, &pairing, &plan->arena, err) &&
               add_reference(plan, &pairing, blamed, err);
     for (size_t i = 0; ok && i < candidate->file_count; i++) {
         const struct q_model_file *file = &candidate->files[i];

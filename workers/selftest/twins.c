@@ -4,6 +4,7 @@
 
 #include "common/numbers.h"
 #include "kernels/sums.h"
+#include "workers/codecs/ggml.h"
 #include "workers/gpu/steps.h"
 #include "workers/jobs/products.h"
 #include "workers/selftest/selftest.h"
@@ -68,7 +69,7 @@ static bool test_widening(const struct bench *bench, enum q_dtype dtype, bool sc
 
 static bool test_coding(const struct bench *bench, struct q_coding coding, struct q_error *err) {
     if (!coding.codec->configure(&coding, err)) return false;
-    const size_t count = bench->count - (coding.bits ? bench->count % coding.block : 50);
+    const size_t count = bench->count - (coding.codec->id ? 50 : bench->count % coding.block);
     q_dtype_narrow(bench->kernels, coding.float_dtype, bench->values, count, bench->stored);
     struct q_gpu_values values = {{bench->stored, coding.float_dtype, count, count}};
     struct q_stream ours[Q_MAX_STREAMS], theirs[Q_MAX_STREAMS];
@@ -90,9 +91,8 @@ static bool test_coding(const struct bench *bench, struct q_coding coding, struc
         for (size_t i = 0; i < ours[s].length; i++)
             unequal += ours[s].bytes[i] != theirs[s].bytes[i];
     char encode[64], decode[64], settings[32] = "";
-    if (coding.bits)
-        snprintf(settings, sizeof settings, " %u/%u%s", coding.bits, coding.block,
-                 coding.plain ? " plain" : "");
+    if (coding.bits) snprintf(settings, sizeof settings, " %u/%u", coding.bits, coding.block);
+    if (coding.plain) strncat(settings, " plain", sizeof settings - strlen(settings) - 1);
     const char *dtype = q_dtypes[coding.float_dtype].name;
     snprintf(encode, sizeof encode, "encode %s%s, %s", coding.codec->name, settings, dtype);
     snprintf(decode, sizeof decode, "decode %s%s, %s", coding.codec->name, settings, dtype);
@@ -165,19 +165,28 @@ static bool test_product(const struct bench *bench, const char *name, unsigned b
 
 static bool run_cases(const struct bench *bench, struct q_error *err) {
     static const enum q_dtype dtypes[] = {Q_BF16, Q_F16, Q_F8_E4M3, Q_F8_E5M2};
-    static const struct q_coding codings[] = {{&q_codec_tq3, 0, Q_F32},
-                                              {&q_codec_tq4, 0, Q_BF16},
-                                              {&q_codec_mlx, 0, Q_BF16, 2, 32},
-                                              {&q_codec_mlx, 0, Q_F16, 3, 128},
-                                              {&q_codec_mlx, 0, Q_BF16, 4, 64},
-                                              {&q_codec_mlx, 0, Q_F32, 5, 64},
-                                              {&q_codec_mlx, 0, Q_F16, 6, 32},
-                                              {&q_codec_mlx, 0, Q_F32, 8, 64},
-                                              {&q_codec_kgroup, 0, Q_BF16, 4, 32},
-                                              {&q_codec_kgroup, 0, Q_F32, 8, 8},
-                                              {&q_codec_kgroup, 0, Q_F16, 4, 1000},
-                                              {&q_codec_mlx, 0, Q_BF16, 4, 64, true},
-                                              {&q_codec_kgroup, 0, Q_BF16, 4, 128, true}};
+    static const struct q_coding codings[] = {
+        {&q_codec_tq3, 0, Q_F32},
+        {&q_codec_tq4, 0, Q_BF16},
+        {&q_codec_mlx, 0, Q_BF16, 2, 32},
+        {&q_codec_mlx, 0, Q_F16, 3, 128},
+        {&q_codec_mlx, 0, Q_BF16, 4, 64},
+        {&q_codec_mlx, 0, Q_F32, 5, 64},
+        {&q_codec_mlx, 0, Q_F16, 6, 32},
+        {&q_codec_mlx, 0, Q_F32, 8, 64},
+        {&q_codec_kgroup, 0, Q_BF16, 4, 32},
+        {&q_codec_kgroup, 0, Q_F32, 8, 8},
+        {&q_codec_kgroup, 0, Q_F16, 4, 1000},
+        {&q_codec_mlx, 0, Q_BF16, 4, 64, true},
+        {&q_codec_kgroup, 0, Q_BF16, 4, 128, true},
+        {&q_ggml_types[Q_BLOCK_Q4_0].codec, 0, Q_BF16},
+        {&q_ggml_types[Q_BLOCK_Q5_0].codec, 0, Q_F16},
+        {&q_ggml_types[Q_BLOCK_Q5_1].codec, 0, Q_F32},
+        {&q_ggml_types[Q_BLOCK_Q8_0].codec, 0, Q_F32},
+        {&q_ggml_types[Q_BLOCK_Q4_K].codec, 0, Q_BF16},
+        {&q_ggml_types[Q_BLOCK_Q5_K].codec, 0, Q_F32},
+        {&q_ggml_types[Q_BLOCK_Q6_K].codec, 0, Q_F16},
+        {&q_ggml_types[Q_BLOCK_Q4_0].codec, 0, Q_BF16, 0, 0, true}};
     for (size_t i = 0; i < Q_COUNT(dtypes); i++)
         if (!test_widening(bench, dtypes[i], false, err)) return false;
     if (!test_widening(bench, Q_F8_E4M3, true, err)) return false;

@@ -1,0 +1,187 @@
+/* ggml's quantized blocks. In all of them, each run of 16 weights is scale * code - minimum. The
+ * products are exact in f32, so any way of working that out gives ggml's bits.
+ *
+ *   type    bytes, in order (d and m are f16; "nibbles" put weights i and i + 16 in one byte)
+ *   Q4_0    d, nibbles                 Q4_1    d, m, nibbles
+ *   Q5_0    d, 32 fifth bits, nibbles  Q5_1    d, m, 32 fifth bits, nibbles
+ *   Q8_0    d, 32 signed bytes         MXFP4   an exponent, nibbles
+ *   IQ4_NL  d, nibbles                 IQ4_XS  d, 8 scales of 2 + 4 bits, nibbles
+ *   Q2_K    16 scales and minima of 4 bits, bit pairs, d, m
+ *   Q3_K    third bits, bit pairs, 16 scales of 4 + 2 bits, d
+ *   Q4_K    d, m, 8 scales and minima of 6 bits, nibbles of weights i and i + 32
+ *   Q5_K    the same, with the fifth bits before the nibbles
+ *   Q6_K    nibbles of weights i and i + 64, top bit pairs, 16 signed scales, d */
+#pragma once
+
+#include "kernels/floats.h"
+
+/* A file with an instruction for these defines its own. */
+#ifndef Q_FROM_F16
+#define Q_FROM_F16 q_from_f16
+#define Q_TO_F16 q_to_f16
+#endif
+
+#define Q_EACH_WRITTEN_BLOCK(X) X(Q4_0) X(Q5_0) X(Q5_1) X(Q8_0) X(Q4_K) X(Q5_K) X(Q6_K)
+#define Q_EACH_BLOCK(X) Q_EACH_WRITTEN_BLOCK(X) X(Q4_1) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4)
+
+enum { Q_RUN = 16, Q_SUPER_BLOCK = 256 };
+
+Q_SPECIALISED unsigned q_block_length(enum q_block_type type) {
+    return (type >= Q_BLOCK_Q2_K && type <= Q_BLOCK_Q6_K) || type == Q_BLOCK_IQ4_XS ? Q_SUPER_BLOCK
+                                                                                    : 32;
+}
+
+Q_SPECIALISED unsigned q_block_size(enum q_block_type type) {
+    switch (type) {
+    case Q_BLOCK_Q4_1: return 20;
+    case Q_BLOCK_Q5_0: return 22;
+    case Q_BLOCK_Q5_1: return 24;
+    case Q_BLOCK_Q8_0: return 34;
+    case Q_BLOCK_Q2_K: return 84;
+    case Q_BLOCK_Q3_K: return 110;
+    case Q_BLOCK_Q4_K: return 144;
+    case Q_BLOCK_Q5_K: return 176;
+    case Q_BLOCK_Q6_K: return 210;
+    case Q_BLOCK_IQ4_XS: return 136;
+    case Q_BLOCK_MXFP4: return 17;
+    default: return 18;
+    }
+}
+
+Q_SPECIALISED float q_half_at(const uint8_t *bytes) {
+    return Q_FROM_F16((uint16_t)(bytes[0] | bytes[1] << 8));
+}
+
+struct q_run {
+    float scale, minimum;
+};
+
+Q_SPECIALISED struct q_run q_run_of(enum q_block_type type, const uint8_t *block, unsigned run) {
+    struct q_run found = {0, 0};
+    const unsigned j = run / 2;
+    if (type == Q_BLOCK_Q4_K || type == Q_BLOCK_Q5_K) {
+        const uint8_t *s = block + 4 + j % 4;
+        found.scale = q_half_at(block) * (float)(j < 4 ? s[0] & 63 : (s[8] & 15) | s[0] >> 6 << 4);
+        found.minimum =
+            q_half_at(block + 2) * (float)(j < 4 ? s[4] & 63 : s[8] >> 4 | s[4] >> 6 << 4);
+    } else if (type == Q_BLOCK_Q6_K) {
+        found.scale = q_half_at(block + 208) * (float)(int8_t)block[192 + run];
+    } else if (type == Q_BLOCK_Q2_K) {
+        found.scale = q_half_at(block + 80) * (float)(block[run] & 15);
+        found.minimum = q_half_at(block + 82) * (float)(block[run] >> 4);
+    } else if (type == Q_BLOCK_Q3_K) {
+        const int low = block[96 + run % 8] >> run / 8 * 4 & 15,
+                  high = block[104 + run % 4] >> run / 4 * 2 & 3;
+        found.scale = q_half_at(block + 108) * (float)(low + 16 * high - 32);
+    } else if (type == Q_BLOCK_IQ4_XS) {
+        const int low = block[4 + j / 2] >> j % 2 * 4 & 15,
+                  high = block[2 + j / 4] >> j % 4 * 2 & 3;
+        found.scale = q_half_at(block) * (float)(low + 16 * high - 32);
+    } else if (type == Q_BLOCK_MXFP4) {
+        /* Half of the power of two, as the codes are doubled to make them whole. */
+        found.scale = q_float_from_bits(*block < 2 ? 0x200000U << *block : (*block - 1U) << 23);
+    } else {
+        found.scale = q_half_at(block);
+        if (type == Q_BLOCK_Q4_1 || type == Q_BLOCK_Q5_1) found.minimum = -q_half_at(block + 2);
+    }
+    return found;
+}
+
+/* Where the codes of a run lie: `low_bits` of each of 16 bytes, and perhaps more bits above. */
+struct q_run_codes {
+    unsigned low, low_shift, low_bits, high, high_shift, high_bits;
+    int zero;
+};
+
+Q_SPECIALISED struct q_run_codes q_run_codes_of(enum q_block_type type, unsigned run) {
+    const unsigned j = run / 2, half = run % 2 * Q_RUN, pairs = run / 8 * 32 + half,
+                   pair_shift = j % 4 * 2;
+    const struct q_run_codes
+        q2_k = {16 + pairs, pair_shift, 2},
+        q3_k = {32 + pairs, pair_shift, 2, half, j, 1, 4},
+        q4_k = {16 + j / 2 * 32 + half, j % 2 * 4, 4},
+        q5_k = {48 + j / 2 * 32 + half, j % 2 * 4, 4, 16 + half, j, 1},
+        q6_k = {run / 8 * 64 + run % 4 * Q_RUN, j % 4 / 2 * 4, 4, 128 + pairs, pair_shift, 2, 32},
+        iq4_xs = {8 + j * Q_RUN, run % 2 * 4, 4}, q8_0 = {2 + half, 0, 8},
+        nibbles = {q_block_size(type) - Q_RUN,
+                   run * 4,
+                   4,
+                   0,
+                   0,
+                   0,
+                   type == Q_BLOCK_Q4_0   ? 8
+                   : type == Q_BLOCK_Q5_0 ? 16
+                                          : 0};
+    switch (type) {
+    case Q_BLOCK_Q2_K: return q2_k;
+    case Q_BLOCK_Q3_K: return q3_k;
+    case Q_BLOCK_Q4_K: return q4_k;
+    case Q_BLOCK_Q5_K: return q5_k;
+    case Q_BLOCK_Q6_K: return q6_k;
+    case Q_BLOCK_IQ4_XS: return iq4_xs;
+    case Q_BLOCK_Q8_0: return q8_0;
+    default: return nibbles;
+    }
+}
+
+/* Q5_0 and Q5_1 have their fifth bits side by side, just before the nibbles. 0 for the others. */
+Q_SPECIALISED unsigned q_fifth_bits_at(enum q_block_type type) {
+    return type == Q_BLOCK_Q5_0 ? 2 : type == Q_BLOCK_Q5_1 ? 4 : 0;
+}
+
+/* The types whose codes stand for uneven levels: eight of these, as signed bytes, low first. */
+Q_SPECIALISED uint64_t q_block_levels(enum q_block_type type, bool upper) {
+    if (type == Q_BLOCK_MXFP4) return upper ? 0xf4f8fafcfdfeff00 : 0x0c08060403020100;
+    if (type == Q_BLOCK_IQ4_NL || type == Q_BLOCK_IQ4_XS)
+        return upper ? 0x7159453526190d01 : 0xf6eaddcfbfad9881;
+    return 0;
+}
+
+Q_SPECIALISED float q_block_value(enum q_block_type type, const uint8_t *block, unsigned index) {
+    const struct q_run_codes at = q_run_codes_of(type, index / Q_RUN);
+    const struct q_run run = q_run_of(type, block, index / Q_RUN);
+    unsigned code = block[at.low + index % Q_RUN] >> at.low_shift & ((1U << at.low_bits) - 1);
+    code |= (block[at.high + index % Q_RUN] >> at.high_shift & ((1U << at.high_bits) - 1))
+            << at.low_bits;
+    if (q_fifth_bits_at(type))
+        code |= (block[q_fifth_bits_at(type) + index / 8] >> index % 8 & 1U) << 4;
+    if (q_block_levels(type, false))
+        code = (uint8_t)(q_block_levels(type, code > 7) >> code % 8 * 8);
+    return run.scale * (float)((int8_t)code - at.zero) - run.minimum;
+}
+
+Q_SPECIALISED void q_put_half(uint8_t *bytes, float value) {
+    const uint32_t bits = Q_TO_F16(value);
+    bytes[0] = (uint8_t)bits;
+    bytes[1] = (uint8_t)(bits >> 8);
+}
+
+/* All but the codes. The K types also have a whole number for each sub-block's scale and minimum.
+ */
+Q_SPECIALISED void q_put_scales(enum q_block_type type, float d, float m, const float *scales,
+                                const float *minima, uint8_t *block) {
+    q_put_half(block + (type == Q_BLOCK_Q6_K ? 208 : 0), d);
+    for (unsigned j = 0; type == Q_BLOCK_Q6_K && j < 16; j++)
+        block[192 + j] = (uint8_t)(int)scales[j];
+    if (type == Q_BLOCK_Q5_1) q_put_half(block + 2, m);
+    if (type != Q_BLOCK_Q4_K && type != Q_BLOCK_Q5_K) return;
+    q_put_half(block + 2, m);
+    for (unsigned j = 0; j < 4; j++) {
+        const int scale = (int)scales[j + 4], minimum = (int)minima[j + 4];
+        block[4 + j] = (uint8_t)((int)scales[j] | scale >> 4 << 6);
+        block[8 + j] = (uint8_t)((int)minima[j] | minimum >> 4 << 6);
+        block[12 + j] = (uint8_t)((scale & 15) | (minimum & 15) << 4);
+    }
+}
+
+/* Into a block of zeros. */
+Q_SPECIALISED void q_put_code(enum q_block_type type, uint8_t *block, unsigned index,
+                              int signed_code) {
+    const struct q_run_codes at = q_run_codes_of(type, index / Q_RUN);
+    const unsigned code = (uint8_t)(signed_code + at.zero);
+    block[at.low + index % Q_RUN] |= (uint8_t)((code & ((1U << at.low_bits) - 1)) << at.low_shift);
+    if (at.high_bits)
+        block[at.high + index % Q_RUN] |= (uint8_t)(code >> at.low_bits << at.high_shift);
+    if (q_fifth_bits_at(type))
+        block[q_fifth_bits_at(type) + index / 8] |= (uint8_t)(code >> 4 << index % 8);
+}

@@ -1,0 +1,59 @@
+/* The input as a GGUF, as an importance matrix, and as the settings and tokenizer of a model. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/fuzz/harness.h"
+#include "workers/gguf/write.h"
+#include "workers/jobs/plan.h"
+
+static struct q_error err;
+
+static void plan_compressing(const char *source, const char *options) {
+    struct q_arena arena = {0};
+    struct q_request request;
+    struct q_plan plan;
+    if (!q_request_parse(&request, "compress", source, "/never-written",
+                         q_json_parse(options, strlen(options), &arena, &err), &err))
+        abort();
+    if (q_plan_begin(&plan, &request, &err)) q_plan_complete(&plan, &err);
+    q_plan_close(&plan);
+    q_arena_free(&arena);
+}
+
+static void use_as_importance(const char *path) {
+    static const char model[] = "\x40\0\0\0\0\0\0\0{\"w.weight\":{\"dtype\":\"I8\",\"shape\":[1,1],"
+                                "\"data_offsets\":[0,1]}}  1";
+    struct q_buffer options = {0};
+    q_buffer_printf(&options, "{\"codec\": \"mlx\", \"imatrix\": \"%s\"}", path);
+    plan_compressing(fuzz_write("model.safetensors", model, sizeof model - 1),
+                     q_buffer_text(&options));
+    q_buffer_free(&options);
+}
+
+static void use_as_settings(const uint8_t *data, size_t size) {
+    struct q_arena arena = {0};
+    struct q_gguf_keys keys = {0};
+    const struct q_json *config = q_json_parse((const char *)data, size, &arena, &err);
+    const float *divisors;
+    size_t count;
+    if (q_gguf_put_settings(&keys, config, &err))
+        q_gguf_rope_divisors(config, &divisors, &count, &arena, &err);
+    fuzz_write("tokenizer_config.json", data, size);
+    q_gguf_put_tokenizer(
+        &keys, &(struct q_model_file){.io.path = fuzz_write("tokenizer.json", data, size)}, config,
+        8, &err);
+    q_buffer_free(&keys.bytes);
+    q_arena_free(&arena);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size && *data == '{') {
+        use_as_settings(data, size);
+        return 0;
+    }
+    const char *path = fuzz_write("model.gguf", data, size);
+    fuzz_model(path);
+    plan_compressing(path, "{\"codec\": \"q4_k_m\"}");
+    use_as_importance(path);
+    return 0;
+}
