@@ -5,8 +5,8 @@
 
 #include "kernels/blocks.h"
 
-#define TUNE_OUTLIER 0.01F
-#define TUNE_ZERO 0.1F
+/* Q6_K holds output heads, whose few large values decide the most. Chosen by KL divergence. */
+#define Q6_K_OUTLIER_WEIGHT 0.5F
 
 Q_SPECIALISED unsigned sub_block_length(enum q_block_type type) {
     return type == Q_BLOCK_Q6_K ? 16 : 32;
@@ -34,7 +34,7 @@ Q_SPECIALISED float highest_code(enum q_block_type type) {
 struct sub_block {
     const lane *values;
     lane *weights;
-    lane lo, hi, zero_weight;
+    lane lo, hi;
 };
 
 /* A weight is scale * code - minimum. */
@@ -76,25 +76,22 @@ Q_SPECIALISED lane first_peak(enum q_block_type type, const lane *values) {
     return peak;
 }
 
-/* As in fit.h, and for the same reasons. */
+/* Outliers count for more, as in fit.h. */
 Q_SPECIALISED void weigh_sub_block(enum q_block_type type, struct sub_block *sub,
                                    const lane *importance) {
     const unsigned count = sub_block_length(type);
-    lane squares = splat(0), total = splat(importance ? 0 : (float)count);
+    lane squares = splat(0);
     for (unsigned i = 0; i < count; i++)
         squares = fused(sub->values[i], sub->values[i], squares);
     const lane per_mean =
-        splat((float)count * sqrtf(TUNE_OUTLIER)) / larger(squares, splat(1e-30F));
+        splat((float)count * sqrtf(type == Q_BLOCK_Q6_K ? Q6_K_OUTLIER_WEIGHT : OUTLIER_WEIGHT)) /
+        larger(squares, splat(1e-30F));
     for (unsigned i = 0; i < count; i++) {
         const lane ratio = sub->values[i] * sub->values[i] * per_mean;
         sub->weights[i] = fused(ratio, ratio, splat(1));
     }
-    for (unsigned i = 0; importance && i < count; i++) {
+    for (unsigned i = 0; importance && i < count; i++)
         sub->weights[i] *= importance[i];
-        total += importance[i];
-    }
-    sub->zero_weight =
-        if_less(larger(sub->lo, -sub->hi), splat(0), splat(TUNE_ZERO) * total, splat(0));
 }
 
 /* Rounds to several grids, and takes the best of the least-squares fits to the codes of each. Sums
@@ -102,7 +99,7 @@ Q_SPECIALISED void weigh_sub_block(enum q_block_type type, struct sub_block *sub
 Q_SPECIALISED struct grid search_affine(enum q_block_type type, const struct sub_block *sub) {
     static const float clips[][2] = {{0, 0}, {0.55F, -0.1F}, {-0.1F, 0.55F}, {0.45F, 0.45F}};
     const lane middle = (sub->lo + sub->hi) * splat(0.5F), top = splat(highest_code(type));
-    lane total = sub->zero_weight, x_sum = -sub->zero_weight * middle;
+    lane total = splat(0), x_sum = splat(0);
     for (unsigned i = 0; i < 32; i++) {
         total += sub->weights[i];
         x_sum = fused(sub->weights[i], sub->values[i] - middle, x_sum);
@@ -113,9 +110,8 @@ Q_SPECIALISED struct grid search_affine(enum q_block_type type, const struct sub
     for (unsigned start = 0; start < sizeof clips / sizeof *clips; start++) {
         const lane inverse = inverse_of((sub->hi - sub->lo) /
                                         (top + splat(clips[start][0] + clips[start][1]))),
-                   shift = -sub->lo * inverse - splat(clips[start][0]),
-                   at_zero = code_near(type, shift);
-        lane q_sum = sub->zero_weight * at_zero, qq = q_sum * at_zero, qx = -q_sum * middle;
+                   shift = -sub->lo * inverse - splat(clips[start][0]);
+        lane q_sum = splat(0), qq = splat(0), qx = splat(0);
         for (unsigned i = 0; i < 32; i++) {
             const lane q = code_near(type, fused(sub->values[i], inverse, shift)),
                        weighted = sub->weights[i] * q;
@@ -205,9 +201,7 @@ Q_SPECIALISED lane grid_error(enum q_block_type type, const struct sub_block *su
     const lane step = if_less(absolute(scale), splat(1e-9F), splat(1e-9F), scale),
                inverse = splat(1) / step, shift = minimum * inverse;
     lane even = splat(0), odd = splat(0);
-    if (has_minimum(type))
-        odd =
-            sub->zero_weight * (shift - code_near(type, shift)) * (shift - code_near(type, shift));
+
     for (unsigned i = 0; i < sub_block_length(type); i++) {
         const lane exact = fused(sub->values[i], inverse, shift),
                    r = exact - code_near(type, exact);

@@ -15,7 +15,7 @@ struct BlocksEncode {
 
     struct Shared {
         float values[TILE + MOST_SUBS], weights[TILE + MOST_SUBS];
-        float scales[MOST_SUBS], minima[MOST_SUBS], zero_weights[MOST_SUBS];
+        float scales[MOST_SUBS], minima[MOST_SUBS];
         float whole_scales[MOST_SUBS], whole_minima[MOST_SUBS], d[TILE / 32], m[TILE / 32];
     };
 
@@ -33,7 +33,6 @@ struct BlocksEncode {
             const grid found = first_grid(TYPE, step.plain, &sub, nullptr);
             tile.scales[j] = found.scale;
             tile.minima[j] = found.minimum;
-            tile.zero_weights[j] = sub.zero_weight;
         }
         __syncthreads();
 
@@ -50,8 +49,7 @@ struct BlocksEncode {
 
         for (unsigned j = threadIdx.x; j < subs; j += THREADS) {
             float *values = tile.values + j * (length + 1);
-            const sub_block sub = {values, tile.weights + j * (length + 1), 0, 0,
-                                   tile.zero_weights[j]};
+            const sub_block sub = {values, tile.weights + j * (length + 1)};
             grid found = grid_of(tile.scales[j], tile.minima[j]);
             if (per_block > 1)
                 found = whole_grid(TYPE, step.plain, &sub, found, tile.d[j / per_block],
