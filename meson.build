@@ -57,14 +57,18 @@ subdir('daemon')
 subdir('client')
 subdir('client/report')
 
+daemon_needs = [config, workers, sqlite, libuv]
+daemon = declare_dependency(
+  dependencies: daemon_needs,
+  link_with: static_library('daemon', daemon_sources, migrations, dependencies: daemon_needs),
+)
+
 # Here, so that all land in the top of the build directory, where qctl finds its quantd and
 # quantd its GPU modules.
 quantd = executable(
   'quantd',
   'daemon/main.c',
-  daemon_sources,
-  migrations,
-  dependencies: [config, workers, sqlite, libuv],
+  dependencies: daemon,
   install: true,
 )
 qctl = executable('qctl', client_sources, report_page, dependencies: common, install: true)

@@ -1,4 +1,5 @@
 /* Options may stand anywhere and are never abbreviated, so a new one cannot break a script. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,11 +19,14 @@ static const struct command *const commands[] = {
 
 static const struct option options[] = {
     {"codec", "NAME", Q_FIELD_TEXT, true, "one of those above (default lossless)"},
-    {"bits", "N", Q_FIELD_INTEGER, true, "mlx: 2 to 6, or 8; kgroup: 4 or 8 (default 4)"},
+    {"bits", "N", Q_FIELD_REAL, true, "trellis: 1.5 to 8; mlx: 2 to 6, or 8; kgroup: 4 or 8"},
+    {"size", "BYTES", Q_FIELD_INTEGER, true,
+     "trellis: the most it may take, such as 4GB or 750MiB"},
     {"group", "N", Q_FIELD_INTEGER, true,
      "weights per scale (default: mlx 64, kgroup 32, hct-int 128)"},
     {"retention", "R", Q_FIELD_REAL, true, "hct-spectral: the share of coefficients to keep"},
-    {"target-cosine", "X", Q_FIELD_REAL, true, "hct-spectral: the smallest size that reaches it"},
+    {"target-cosine", "X", Q_FIELD_REAL, true, "trellis, hct-spectral: the least for any tensor"},
+    {"target-relative-mse", "X", Q_FIELD_REAL, true, "trellis: the most for any tensor"},
     {"plain", NULL, Q_FIELD_FLAG, true, "the upstream rule and bytes, with no search"},
     {"imatrix", "FILE", Q_FIELD_TEXT, false, "llama.cpp's importance matrix, to steer the search"},
     {"keep", "GLOB", Q_FIELD_TEXTS, true, "leave the tensors that match exact; may be repeated"},
@@ -89,7 +93,7 @@ static void add_help(struct q_buffer *out, const struct command *command) {
     q_buffer_add_text(out, "\nOptions:\n");
     for (const struct option *option = options; option < options + Q_COUNT(options); option++)
         if (takes(command, option))
-            q_buffer_printf(out, "  --%s %-*s%s\n", option->name, 21 - (int)strlen(option->name),
+            q_buffer_printf(out, "  --%s %-*s%s\n", option->name, 22 - (int)strlen(option->name),
                             option->metavar ? option->metavar : "", option->help);
     q_buffer_printf(
         out, "\nExamples:\n%s",
@@ -142,18 +146,29 @@ static const struct option *find_option(struct client *client, const char *word)
                      nearest.best);
 }
 
-static void check_value(struct client *client, const struct option *option, const char *value) {
+/* Gives the value, with a size in plain bytes. */
+static const char *check_value(struct client *client, const struct option *option,
+                               const char *value) {
     int64_t integer;
     double real;
     if (!option->metavar != !value)
         client_fail_with(client, Q_INVALID, "--%s %s", option->name,
                          value ? "takes no value" : "needs a value");
+    if (!value) return "";
+    if (strcmp(option->metavar, "BYTES") == 0) {
+        if (!q_parse_size(value, &integer))
+            client_fail_with(client, Q_INVALID,
+                             "--%s takes a size such as 4GB, 750MiB or 1000000, not \"%s\"",
+                             option->name, value);
+        return must(client, q_arena_printf(&client->arena, &client->err, "%" PRId64, integer));
+    }
     if (option->type == Q_FIELD_INTEGER && !q_parse_integer(value, INT64_MIN, INT64_MAX, &integer))
         client_fail_with(client, Q_INVALID, "--%s takes a whole number, not \"%s\"", option->name,
                          value);
     if (option->type == Q_FIELD_REAL && !q_parse_real(value, &real))
         client_fail_with(client, Q_INVALID, "--%s takes a number such as 0.99 or 1e-6, not \"%s\"",
                          option->name, value);
+    return value;
 }
 
 static void sort_words(struct client *client, char **word) {
@@ -165,8 +180,8 @@ static void sort_words(struct client *client, char **word) {
             const struct option *option = find_option(client, *word);
             const char *equals = strchr(*word, '=');
             const char *value = equals ? equals + 1 : option->metavar && word[1] ? *++word : NULL;
-            check_value(client, option, value);
-            client->given[client->given_count++] = (struct given){option, value ? value : ""};
+            client->given[client->given_count++] =
+                (struct given){option, check_value(client, option, value)};
         } else if (client->command) {
             client->words[client->word_count++] = *word;
         } else if (strcmp(*word, "help") == 0) {

@@ -30,7 +30,7 @@ static void put_rule(struct client *client, const char *path, const struct q_jso
 void put_name_map(struct client *client, const char *path, struct q_writer *options) {
     const struct q_json *root = q_yaml_load(path, &client->arena, &client->err);
     if (!root && client->err.code == Q_BAD_CONFIG) client->err.code = Q_INVALID;
-    must(client, root);
+    if (!root) client_fail(client);
     if (root->type != Q_JSON_OBJECT)
         refuse(client, path, root, "expected lines of `REFERENCE-NAME: CANDIDATE-NAME`");
     q_put_array(options, "map");

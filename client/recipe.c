@@ -12,11 +12,13 @@ struct recipe {
 };
 
 #define CODEC_FIELDS                                                                               \
-    {"codec", Q_FIELD_TEXT}, {"bits", Q_FIELD_INTEGER}, {"group", Q_FIELD_INTEGER},                \
-        {"retention", Q_FIELD_REAL}, {"target_cosine", Q_FIELD_REAL}, {                            \
+    {"codec", Q_FIELD_TEXT}, {"bits", Q_FIELD_REAL}, {"target_relative_mse", Q_FIELD_REAL},        \
+        {"group", Q_FIELD_INTEGER}, {"retention", Q_FIELD_REAL}, {"target_cosine", Q_FIELD_REAL},  \
+    {                                                                                              \
         "plain", Q_FIELD_FLAG                                                                      \
     }
-static const struct q_field top_fields[] = {CODEC_FIELDS, {"rules", Q_FIELD_OBJECTS}, {0}};
+static const struct q_field top_fields[] = {
+    CODEC_FIELDS, {"size", Q_FIELD_INTEGER}, {"rules", Q_FIELD_OBJECTS}, {0}};
 static const struct q_field rule_fields[] = {
     CODEC_FIELDS, {"match", Q_FIELD_TEXT}, {"keep", Q_FIELD_FLAG}, {0}};
 
@@ -44,9 +46,13 @@ static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
     } else if (field->type == Q_FIELD_REAL) {
         double real;
         if (!q_parse_real(entry->text, &real))
-            refuse(recipe, entry, "%s is \"%.200s\", but must be a number such as 0.45",
-                   field->name, entry->text);
+            refuse(recipe, entry, "%s is \"%.200s\", but must be a number such as %s", field->name,
+                   entry->text, strcmp(field->name, "bits") ? "0.45" : "4");
         q_put_real(recipe->out, field->name, real);
+    } else if (strcmp(field->name, "size") == 0) {
+        if (!q_parse_size(entry->text, &number))
+            refuse(recipe, entry, "size is \"%.200s\", but must be one such as 4GB", entry->text);
+        q_put_integer(recipe->out, field->name, number);
     } else if (field->type == Q_FIELD_INTEGER) {
         if (!q_parse_integer(entry->text, 1, INT32_MAX, &number))
             refuse(recipe, entry, "%s is \"%.200s\", but must be a whole number above 0",
@@ -61,11 +67,15 @@ static void put_scalar(const struct recipe *recipe, const struct q_json *entry,
     }
 }
 
-/* The command line wins, and a target there replaces either kind of target here. */
+/* The command line wins, and a target there replaces any kind of target here. */
 static bool is_overridden(const struct client *client, const struct q_field *field) {
-    return field->type == Q_FIELD_REAL
-               ? option_value(client, "retention") || option_value(client, "target-cosine")
-               : option_value(client, field->name) != NULL;
+    static const char *const targets[] = {"bits", "size", "retention", "target-cosine",
+                                          "target-relative-mse"};
+    if (field->type != Q_FIELD_REAL && strcmp(field->name, "size") != 0)
+        return option_value(client, field->name) != NULL;
+    for (size_t i = 0; i < Q_COUNT(targets); i++)
+        if (option_value(client, targets[i])) return true;
+    return false;
 }
 
 static void put_mapping(const struct recipe *recipe, const struct q_json *mapping,

@@ -41,7 +41,7 @@ static enum exit_status show_status(struct client *client) {
     const struct q_json *roots = q_json_get(status, "roots");
     if (roots && !roots->count) say("  roots     none yet, so every job is refused");
     Q_JSON_EACH (root, roots)
-        say("  %-9s %s", root == roots->first ? "roots" : "", root->text);
+        say("  %-9s %s", root == q_json_first(roots) ? "roots" : "", root->text);
     say("  database  %s", q_json_text(status, "database", ""));
     say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
         q_json_text(status, "kernels", ""));

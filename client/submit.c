@@ -35,6 +35,8 @@ static void print_price(const struct q_json *price) {
         say("  writes   %s%s (%.1f%%, %.2f bits per weight) to %s", estimated ? "about " : "",
             size_at(price, "output_bytes").text, 100 * output / input,
             q_json_real(price, "bits_per_weight", 0), q_json_text(price, "destination", ""));
+        if (q_json_get(price, "relative_mse"))
+            say("  loses    a relative MSE of about %.2e", q_json_real(price, "relative_mse", 0));
         say("  disk     %s at most, of %s free%s", size_at(price, "disk_bytes").text,
             size_at(price, "disk_free_bytes").text, output > free_bytes ? ": it will not fit" : "");
     }
@@ -109,11 +111,13 @@ const struct command command_compress = {
     .summary = "compress a model, checking every tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "codec bits group retention target-cosine plain imatrix keep recipe",
+    .options = "codec bits size group retention target-cosine target-relative-mse plain imatrix "
+               "keep recipe",
     .description =
         "Compresses a model. Every chunk is decoded again and compared with its source, and DST\n"
         "appears only when it is whole. The codec decides what is written:\n"
         "  lossless, tq3, tq4   a .qz file, or a directory of them like the source\n"
+        "  trellis              the same, at the size or the error that you name\n"
         "  mlx, kgroup          a checkpoint for mlx-lm, or for transformers\n"
         "  q4_k_m, q5_k_m, q4_k, q5_k, q6_k, q4_0, q8_0, f16, bf16   one GGUF file for llama.cpp\n"
         "  hct-spectral, hct-lossless, hct-lz4, hct-int4, hct-int8   .hct files for abaddon\n"
@@ -122,6 +126,7 @@ const struct command command_compress = {
         "\"lm_head.*\", keep: true}",
     .examples = "  qctl compress model.safetensors model.qz\n"
                 "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol-4bit --codec mlx\n"
+                "  qctl compress model/ small.qz --codec trellis --size 4GB\n"
                 "  qctl compress model/ model.gguf --codec q4_k_m\n"
                 "  qctl compress model/ mixed/ --recipe mixed.yaml --dry-run\n",
     .submits = true,

@@ -1,12 +1,15 @@
 #include "common/bytes.h"
 
+uint8_t *q_put_varint(uint8_t *out, uint64_t value) {
+    for (; value >= 0x80; value >>= 7)
+        *out++ = (uint8_t)(value | 0x80);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
 void q_add_varint(struct q_buffer *out, uint64_t value) {
     uint8_t bytes[10];
-    size_t length = 0;
-    for (; value >= 0x80; value >>= 7)
-        bytes[length++] = (uint8_t)(value | 0x80);
-    bytes[length++] = (uint8_t)value;
-    q_buffer_add(out, bytes, length);
+    q_buffer_add(out, bytes, (size_t)(q_put_varint(bytes, value) - bytes));
 }
 
 void q_add_string(struct q_buffer *out, const char *text) {

@@ -19,6 +19,8 @@ static inline void q_store(void *bytes, uint64_t value, size_t width) {
     memcpy(bytes, &value, width);
 }
 
+/* Gives the end of what it wrote. */
+uint8_t *q_put_varint(uint8_t *out, uint64_t value);
 void q_add_varint(struct q_buffer *out, uint64_t value);
 /* A varint length, then the bytes. */
 void q_add_string(struct q_buffer *out, const char *text);

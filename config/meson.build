@@ -1,3 +1,6 @@
-config = declare_dependency(sources: files('load.c', 'settings.c'), dependencies: common)
+config = declare_dependency(
+  dependencies: common,
+  link_with: static_library('config', 'load.c', 'settings.c', dependencies: common),
+)
 
 install_data('quantd.yaml')

@@ -17,18 +17,18 @@ Q_SPECIALISED bool has_minimum(enum q_block_type type) {
 }
 
 Q_SPECIALISED float lowest_code(enum q_block_type type) {
-    return type == Q_BLOCK_Q4_0   ? -8
-           : type == Q_BLOCK_Q5_0 ? -16
-           : type == Q_BLOCK_Q6_K ? -32
-           : type == Q_BLOCK_Q8_0 ? -127
-                                  : 0;
+    return type == Q_BLOCK_Q4_0   ? -8.0F
+           : type == Q_BLOCK_Q5_0 ? -16.0F
+           : type == Q_BLOCK_Q6_K ? -32.0F
+           : type == Q_BLOCK_Q8_0 ? -127.0F
+                                  : 0.0F;
 }
 
 Q_SPECIALISED float highest_code(enum q_block_type type) {
-    return type == Q_BLOCK_Q4_0                           ? 7
-           : type == Q_BLOCK_Q5_0 || type == Q_BLOCK_Q4_K ? 15
-           : type == Q_BLOCK_Q8_0                         ? 127
-                                                          : 31;
+    return type == Q_BLOCK_Q4_0                           ? 7.0F
+           : type == Q_BLOCK_Q5_0 || type == Q_BLOCK_Q4_K ? 15.0F
+           : type == Q_BLOCK_Q8_0                         ? 127.0F
+                                                          : 31.0F;
 }
 
 struct sub_block {

@@ -6,7 +6,7 @@
 #include "kernels/operand.h"
 
 /* Changes with anything in this file. */
-enum { Q_GPU_INTERFACE = 3 };
+enum { Q_GPU_INTERFACE = 4 };
 
 /* In the order in which they run. */
 enum q_gpu_stage {
@@ -14,6 +14,7 @@ enum q_gpu_stage {
     Q_GPU_GROUPS_ENCODE,
     Q_GPU_TQ_ENCODE,
     Q_GPU_BLOCKS_ENCODE,
+    Q_GPU_SEARCH,
     Q_GPU_BLOCKS_DECODE,
     Q_GPU_GROUPS_DECODE,
     Q_GPU_TQ_DECODE,
@@ -44,6 +45,13 @@ struct q_blocks_step {
     unsigned count;
     float *values;
     uint8_t *blocks;
+};
+
+/* The trellis kernels' `search`. */
+struct q_search_step {
+    const uint8_t *phases;
+    uint8_t *classes;
+    unsigned count;
 };
 
 /* The last vector is read as if filled up with zeros, and is written whole. */
@@ -88,6 +96,7 @@ union q_gpu_step {
     struct q_expand_step expand;
     struct q_groups_step groups;
     struct q_blocks_step blocks;
+    struct q_search_step search;
     struct q_tq_step tq;
     struct q_compare_step compare;
     struct q_matmul_step matmul;

@@ -4,6 +4,7 @@
 
 #include "kernels/dct.h"
 #include "kernels/quantized.h"
+#include "kernels/trellis.h"
 
 enum { Q_CPU_AVX2 = 1 }; /* with FMA and F16C */
 
@@ -94,6 +95,8 @@ struct q_kernels {
 
     void (*tq_encode)(const float *values, size_t vectors, unsigned bits, uint8_t *blocks);
     void (*tq_decode)(const uint8_t *blocks, size_t vectors, unsigned bits, float *values);
+
+    struct q_trellis_kernels trellis;
 
     /* Copies the values whose q_magnitude_bits are from `least` to `most`, and marks their places,
      * low bit first. `kept` has room for them all. */

@@ -10,6 +10,7 @@ portable_sources = files(
   'c/groups.c',
   'c/matmul.c',
   'c/sift.c',
+  'c/trellis.c',
   'c/turboquant.c',
 )
 avx2_sources = files(
@@ -20,7 +21,9 @@ avx2_sources = files(
   'avx2/fields.c',
   'avx2/groups.c',
   'avx2/matmul.c',
+  'avx2/rans.c',
   'avx2/sift.c',
+  'avx2/trellis.c',
   'avx2/turboquant.c',
 )
 

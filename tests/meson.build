@@ -4,7 +4,7 @@ executable('gpu-speed', 'bench/gpu_speed.c', dependencies: workers)
 
 cmocka = dependency('cmocka', required: get_option('tests'), disabler: true)
 foreach suite, names : {
-  'kernels': ['blocks', 'compare', 'dct', 'fields', 'quantized'],
+  'kernels': ['blocks', 'compare', 'dct', 'fields', 'quantized', 'trellis'],
   'unit': ['journal', 'lossless', 'measure', 'pool', 'text'],
 }
   foreach name : names
@@ -18,7 +18,7 @@ executable(
   'reliability/inject.c',
   objects: quantd.extract_all_objects(recursive: false),
   link_args: '-Wl,--wrap=calloc,--wrap=reallocarray,--wrap=ZSTD_createCCtx,--wrap=ZSTD_createDCtx',
-  dependencies: [workers, sqlite, libuv],
+  dependencies: daemon,
 )
 
 subdir('fuzz')

@@ -11,6 +11,7 @@ worker_sources = files(
   'codecs/mlx.c',
   'codecs/plane.c',
   'codecs/table.c',
+  'codecs/trellis.c',
   'codecs/turboquant.c',
   'diagnosis/damage.c',
   'diagnosis/exam.c',
@@ -103,6 +104,7 @@ worker_sources = files(
   'jobs/review.c',
   'jobs/rewrite.c',
   'jobs/scan.c',
+  'jobs/shares.c',
   'jobs/tally.c',
   'jobs/verify.c',
   'pool/budget.c',
@@ -115,6 +117,11 @@ worker_sources = files(
   'selftest/selftest.c',
   'selftest/turboquant.c',
   'selftest/twins.c',
+  'trellis/aim.c',
+  'trellis/decode.c',
+  'trellis/encode.c',
+  'trellis/odds.c',
+  'trellis/scales.c',
 )
 worker_needs = [common, kernels, lz4, zstd]
 

@@ -24,6 +24,7 @@ enum q_room {
     Q_ROOM_STORED,
     Q_ROOM_DECODED,
     /* codecs, and measuring, which never runs inside one */
+    Q_ROOM_TRELLIS,
     Q_ROOM_FIRST,
     Q_ROOM_SECOND,
     Q_ROOM_THIRD,
@@ -33,13 +34,19 @@ enum q_room {
 /* What a result should mention, although the work went on. Journals hold these numbers. */
 enum q_caveat { Q_NO_CAVEAT, Q_CAVEAT_CHECKSUM, Q_CAVEAT_UNFIT, Q_CAVEAT_OUT_OF_REACH };
 
+/* A trellis search that a GPU has done. */
+struct q_searched {
+    const uint8_t *phases, *classes;
+};
+
 /* Zeroed, with `kernels` set, it is ready to use. */
 struct q_scratch {
     const struct q_kernels *kernels;
     struct q_buffer rooms[Q_ROOMS];
     struct ZSTD_CCtx_s *entropy_coder, *match_coder, *stream_coder;
     struct ZSTD_DCtx_s *decoder, *stream_decoder;
-    enum q_caveat caveat; /* a read may set it, and its caller clears it */
+    const struct q_searched *searched; /* of the chunk in hand, or NULL */
+    enum q_caveat caveat;              /* a read may set it, and its caller clears it */
 };
 
 /* At least `size` bytes and Q_KERNEL_SLACK more, aligned for any type. */

@@ -11,6 +11,7 @@ void q_install_fields_c(struct q_kernels *kernels);
 void q_install_groups_c(struct q_kernels *kernels);
 void q_install_matmul_c(struct q_kernels *kernels);
 void q_install_sift_c(struct q_kernels *kernels);
+void q_install_trellis_c(struct q_kernels *kernels);
 void q_install_turboquant_c(struct q_kernels *kernels);
 
 void q_split_rotated_c(const uint8_t *words, size_t count, uint8_t *high, uint8_t *low);

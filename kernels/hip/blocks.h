@@ -29,7 +29,8 @@ struct BlocksEncode {
         __syncthreads();
 
         for (unsigned j = threadIdx.x; j < subs; j += THREADS) {
-            sub_block sub = {tile.values + j * (length + 1), tile.weights + j * (length + 1)};
+            sub_block sub = {tile.values + size_t(j) * (length + 1),
+                             tile.weights + size_t(j) * (length + 1)};
             const grid found = first_grid(TYPE, step.plain, &sub, nullptr);
             tile.scales[j] = found.scale;
             tile.minima[j] = found.minimum;
@@ -48,8 +49,8 @@ struct BlocksEncode {
         __syncthreads();
 
         for (unsigned j = threadIdx.x; j < subs; j += THREADS) {
-            float *values = tile.values + j * (length + 1);
-            const sub_block sub = {values, tile.weights + j * (length + 1)};
+            float *values = tile.values + size_t(j) * (length + 1);
+            const sub_block sub = {values, tile.weights + size_t(j) * (length + 1)};
             grid found = grid_of(tile.scales[j], tile.minima[j]);
             if (per_block > 1)
                 found = whole_grid(TYPE, step.plain, &sub, found, tile.d[j / per_block],
@@ -65,13 +66,13 @@ struct BlocksEncode {
         /* The weights are done with, so the blocks are put together there, and leave coalesced. */
         uint8_t *bytes = (uint8_t *)tile.weights;
         for (unsigned b = threadIdx.x; b < subs / per_block; b += THREADS) {
-            uint8_t *block = bytes + b * size;
+            uint8_t *block = bytes + size_t(b) * size;
             for (unsigned i = 0; i < size; i++)
                 block[i] = 0;
             for (unsigned i = 0, at = b * q_block_length(TYPE); i < q_block_length(TYPE); i++, at++)
                 q_put_code(TYPE, block, i, (int)tile.values[at + at / length]);
-            q_put_scales(TYPE, tile.d[b], tile.m[b], tile.whole_scales + b * per_block,
-                         tile.whole_minima + b * per_block, block);
+            q_put_scales(TYPE, tile.d[b], tile.m[b], tile.whole_scales + size_t(b) * per_block,
+                         tile.whole_minima + size_t(b) * per_block, block);
         }
         __syncthreads();
 
@@ -99,8 +100,8 @@ struct BlocksDecode {
     template <q_block_type TYPE> Q_DEVICE void decode(const q_blocks_step &step) {
         const unsigned length = q_block_length(TYPE), end = (blockIdx.x + 1) * TILE;
         for (unsigned i = blockIdx.x * TILE + threadIdx.x; i < end && i < step.count; i += THREADS)
-            step.values[i] =
-                q_block_value(TYPE, step.blocks + i / length * q_block_size(TYPE), i % length);
+            step.values[i] = q_block_value(
+                TYPE, step.blocks + size_t(i / length) * q_block_size(TYPE), i % length);
     }
 
     Q_DEVICE void run(const q_gpu_step &any) {

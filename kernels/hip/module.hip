@@ -6,6 +6,7 @@
 #include "kernels/hip/expand.h"
 #include "kernels/hip/groups.h"
 #include "kernels/hip/matmul.h"
+#include "kernels/hip/trellis.h"
 #include "kernels/hip/turboquant.h"
 
 /* A row of blocks for each step. Those past a short step's end return at once. */
@@ -35,10 +36,10 @@ const char *launch_as(void *stream, const q_gpu_step *steps, const q_gpu_step *u
 const char *launch(void *stream, q_gpu_stage stage, const q_gpu_step *steps,
                    const q_gpu_step *uploaded, unsigned count) {
     static constexpr decltype(&launch_as<Expand>) by_stage[Q_GPU_STAGES] = {
-        launch_as<Expand>,       launch_as<GroupsEncode>, launch_as<TqEncode>,
-        launch_as<BlocksEncode>, launch_as<BlocksDecode>, launch_as<Expand>,
-        launch_as<TqDecode>,     launch_as<Compare>,      launch_as<Matmul>,
-        launch_as<MatmulInt4>};
+        launch_as<Expand>,       launch_as<GroupsEncode>,  launch_as<TqEncode>,
+        launch_as<BlocksEncode>, launch_as<TrellisSearch>, launch_as<BlocksDecode>,
+        launch_as<Expand>,       launch_as<TqDecode>,      launch_as<Compare>,
+        launch_as<Matmul>,       launch_as<MatmulInt4>};
     return by_stage[stage](stream, steps, uploaded, count);
 }
 

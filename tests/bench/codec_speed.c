@@ -1,14 +1,20 @@
 /* Times a codec alone: one thread, memory to memory, with no checksums or files. FILE is bare bf16
- * values. MODE is `tuned`, `plain` for the upstream rule, or `portable` for the plain C kernels. */
+ * values. MODE is `tuned`, `plain` for the upstream rule, or `portable` for the plain C kernels.
+ * For trellis, GROUP is the length of a row. */
 #include "common/file.h"
 #include "tests/bench/timing.h"
-#include "workers/codecs/codec.h"
+#include "workers/codecs/trellis.h"
 
 int main(int argc, char **argv) {
     require(argc == 6 || q_fail(&err, Q_INVALID, "usage: codec-speed FILE CODEC BITS GROUP MODE"));
     struct q_coding coding = {
         q_codec_named(argv[2], &err), Q_BF16, Q_BF16, number_in(argv[3]), number_in(argv[4]),
         strcmp(argv[5], "plain") == 0};
+    if (coding.codec == &q_codec_trellis)
+        coding = (struct q_coding){coding.codec, Q_BF16, Q_BF16, .aim = Q_AIM_BITS,
+                                   .target = coding.bits};
+    const size_t columns = coding.aim ? number_in(argv[4]) : Q_CHUNK_ELEMENTS,
+                 step = Q_CHUNK_ELEMENTS / columns * columns;
     require(coding.codec && coding.codec->configure(&coding, &err));
     const struct q_kernels kernels =
         q_kernels_for(strcmp(argv[5], "portable") ? q_cpu_features() : 0);
@@ -17,7 +23,7 @@ int main(int argc, char **argv) {
     size_t size;
     const char *input = q_file_load(argv[1], SIZE_MAX, &arena, &size, &err);
     require(input);
-    const size_t elements = size / 2, chunks = q_divide_up(elements, Q_CHUNK_ELEMENTS);
+    const size_t elements = size / 2, chunks = q_divide_up(elements, step);
     char *output = touched(q_dtype_bytes(coding.dtype, elements));
     struct q_stream(*streams)[Q_MAX_STREAMS] = touched(chunks * sizeof *streams);
     for (size_t i = 0; i < chunks; i++)
@@ -25,15 +31,15 @@ int main(int argc, char **argv) {
             streams[i][s].bytes = touched(q_coding_stream_size(&coding, s, Q_CHUNK_ELEMENTS));
 
     const double start = q_seconds_now();
-    for (size_t i = 0, first = 0; i < chunks; i++, first += Q_CHUNK_ELEMENTS) {
-        const size_t count = q_min(Q_CHUNK_ELEMENTS, elements - first);
-        require(coding.codec->encode(&coding,
-                                     &(struct q_values){input + 2 * first, Q_BF16, count, count},
-                                     streams[i], &scratch, &err));
+    for (size_t i = 0, first = 0; i < chunks; i++, first += step) {
+        const size_t count = q_min(step, elements - first);
+        require(coding.codec->encode(
+            &coding, &(struct q_values){input + 2 * first, Q_BF16, count, q_min(columns, count)},
+            streams[i], &scratch, &err));
     }
     const double encoded = q_seconds_now();
-    for (size_t i = 0, first = 0; i < chunks; i++, first += Q_CHUNK_ELEMENTS)
-        require(coding.codec->decode(&coding, streams[i], q_min(Q_CHUNK_ELEMENTS, elements - first),
+    for (size_t i = 0, first = 0; i < chunks; i++, first += step)
+        require(coding.codec->decode(&coding, streams[i], q_min(step, elements - first),
                                      output + q_dtype_bytes(coding.dtype, first), &scratch, &err));
     const double decoded = q_seconds_now();
 

@@ -100,7 +100,7 @@ def test_a_cut_candidate_is_checked_as_far_as_it_goes(daemon, model):
 
 def test_what_is_not_there_or_not_supported_is_trouble_even_as_a_candidate(refused, model):
     refused("verify", model, "absent", code="not_found", words=["absent"])
-    Path("m.gguf").write_bytes(b"GGUF\3\0\0\0" + bytes(99))
+    Path("m.gguf").write_bytes(b"GGUF\7\0\0\0" + bytes(99))
     refused("check", "m.gguf", code="unsupported", words=["GGUF"])
     save_raw(Path("deep.safetensors"), {"w": entry(0, 1, [1] * 33)}, b"x")
     refused("check", "deep.safetensors", code="limit_exceeded", words=["32 dimensions"])

@@ -94,7 +94,7 @@ def test_what_the_cpu_does_faster_stays_there(gpu, model):
 def test_selftest_gives_the_suites_own_figures(gpu):
     cases = {row["case"]: row for row in gpu.json("selftest", "--device", "gpu")}
     skipped = {name for name, row in cases.items() if row["verdict"] != "pass"}
-    assert len(cases) == 67 and skipped == {name for name in cases if "TurboQuant 5" in name}
+    assert len(cases) == 84 and skipped == {name for name in cases if "TurboQuant 5" in name}
     assert all("emulated" in cases[name]["skipped"] for name in skipped) and len(skipped) == 2
     for name, figure, limits in (
         ("2: tq3 distortion", 0.033895, (0.02, 0.05)),

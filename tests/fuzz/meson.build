@@ -3,7 +3,7 @@ fuzzers = {
   'directory': {},
   'gguf': {},
   'hct': {},
-  'protocol': {'sources': [daemon_sources, migrations]},
+  'protocol': {},
   'qz': {'link_args': '-Wl,--wrap=q_checksum'},
   'safetensors': {},
   'yaml': {'sources': files('../../client/name_map.c', '../../client/recipe.c')},
@@ -16,7 +16,7 @@ foreach name, extra : fuzzers
     extra.get('sources', []),
     target_type: get_option('fuzzers') ? 'executable' : 'static_library',
     link_args: ['-fsanitize=fuzzer', extra.get('link_args', [])],
-    dependencies: [config, workers, sqlite, libuv],
+    dependencies: daemon,
     build_by_default: get_option('fuzzers'),
   )
 endforeach

@@ -7,7 +7,8 @@
 
 enum { Q_CHUNK_ELEMENTS = 1 << 18, Q_MAX_STREAMS = 3 };
 
-enum q_aim { Q_NO_AIM, Q_AIM_RETENTION, Q_AIM_COSINE, Q_AIMS };
+/* In a plan, Q_AIM_SIZE is a share of the job's size, and its target is in bits per weight. */
+enum q_aim { Q_NO_AIM, Q_AIM_RETENTION, Q_AIM_COSINE, Q_AIM_ERROR, Q_AIM_BITS, Q_AIM_SIZE, Q_AIMS };
 
 /* A codec and the choices made for one tensor. With no codec, the bytes are stored as they are. */
 struct q_coding {
@@ -49,7 +50,7 @@ struct q_codec {
     bool exact;            /* it keeps a source's very bytes */
     unsigned bits;         /* of a code, if that is no option */
     bool weighs;           /* it takes an importance */
-    bool aims;             /* it takes a target */
+    unsigned aims;         /* a bit for each kind of target that it takes */
     /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
      * `smallest`. */
     double smallest, largest, largest_f16;
@@ -70,6 +71,10 @@ struct q_codec {
      * output. Gives the decoded values on the device, or NULL to leave the chunk to the CPU. */
     float *(*code_on_gpu)(const struct q_coding *coding, const struct q_gpu_values *values,
                           struct q_stream *streams, struct q_batch *batch);
+    /* Optional, in place of that. Adds a step for the search that `encode` will begin with. */
+    bool (*search_on_gpu)(const struct q_coding *coding, const struct q_values *values,
+                          struct q_searched *searched, struct q_batch *batch,
+                          struct q_scratch *scratch);
 };
 
 extern const struct q_codec q_codec_lossless, q_codec_cast, q_codec_mlx, q_codec_kgroup,

@@ -33,8 +33,10 @@ static bool configure_groups(struct q_coding *coding, struct q_error *err) {
                   coding->codec->name, coding->block);
 }
 
-const struct q_codec q_codec_hct_spectral = {
-    .name = "hct-spectral", .container = "hct", .aims = true, .configure = configure_spectral};
+const struct q_codec q_codec_hct_spectral = {.name = "hct-spectral",
+                                             .container = "hct",
+                                             .aims = 1 << Q_AIM_RETENTION | 1 << Q_AIM_COSINE,
+                                             .configure = configure_spectral};
 const struct q_codec q_codec_hct_lossless = {
     .name = "hct-lossless", .container = "hct", .configure = q_coding_has_no_options};
 const struct q_codec q_codec_hct_lz4 = {

@@ -3,9 +3,11 @@
 #include "common/numbers.h"
 #include "workers/codecs/ggml.h"
 #include "workers/codecs/hct.h"
+#include "workers/codecs/trellis.h"
 
 static const struct q_codec *const codecs[] = {&q_codec_lossless,
                                                &q_codec_cast,
+                                               &q_codec_trellis,
                                                &q_codec_mlx,
                                                &q_codec_kgroup,
                                                &q_codec_tq3,
@@ -47,6 +49,7 @@ const struct q_codec *q_codec_with_id(uint64_t id) {
 bool q_coding_has_no_options(struct q_coding *coding, struct q_error *err) {
     return !(coding->bits || coding->block || coding->plain) ||
            q_fail(err, Q_INVALID,
-                  "the %s codec takes no bits, group or plain; those are for mlx and kgroup",
+                  "the %s codec takes no bits, group or plain; mlx and kgroup do, and trellis "
+                  "takes bits",
                   coding->codec->name);
 }

@@ -130,7 +130,7 @@ static void propose_order(struct q_exam *exam, struct probe *probes, size_t coun
                           bool are_rows) {
     const double left = left_by(exam, probes, &count);
     const char *line = are_rows ? "row" : "column";
-    if (left >= 0)
+    if (count && left >= 0)
         q_propose(exam, are_rows ? "rows_permuted" : "columns_permuted", left,
                   "%s %" PRIu64 " holds the reference's %s %" PRIu64 ", and %s %" PRIu64
                   " its %s %" PRIu64 "%s",
@@ -199,7 +199,7 @@ bool q_try_rows(struct q_exam *exam, const uint64_t *places, size_t place_count,
         const double power = distance(b, (const float[PROBE_LENGTH]){0}, width, INFINITY);
         probes[count++] = (struct probe){row, UINT64_MAX, power, .left = power * exam->coarsest};
     }
-    const uint64_t at_once = length > 8 * PROBE_LENGTH ? 1 : (1 << 15) / length;
+    const uint64_t at_once = length > (uint64_t)8 * PROBE_LENGTH ? 1 : (1 << 15) / length;
     for (uint64_t first = 0; first < rows; first += at_once) {
         const uint64_t end = q_min(first + at_once, rows);
         const float *a =

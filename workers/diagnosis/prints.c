@@ -106,7 +106,7 @@ bool q_try_swapped(struct q_exam *exam, struct q_error *err) {
                  end = place_of(prints,
                                 &(struct q_tensor){.name = "", .elements = own->elements + 1}),
                  at = place_of(prints, own),
-                 reach = q_max(LEAST_NEIGHBOURS, MOST_COMPARISONS / (end - start));
+                 reach = q_max(LEAST_NEIGHBOURS, MOST_COMPARISONS / q_max(1, end - start));
     double power;
     const double spread = spread_of(values, &power);
     const double noise = own->rank < 2 ? exam->suspect->limit : exam->coarsest;

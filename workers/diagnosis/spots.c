@@ -23,7 +23,7 @@ bool q_may_hide_spot(const struct q_sums *sums, size_t count) {
 
 size_t q_spot_window(const struct q_noise *noise) {
     if (noise->kind == Q_NOISE_WHITE) return Q_BLOCK;
-    return noise->reach > Q_WIDEST_WINDOW ? 8 * Q_BLOCK
+    return noise->reach > Q_WIDEST_WINDOW ? (size_t)8 * Q_BLOCK
                                           : q_divide_up(noise->reach, Q_BLOCK) * Q_BLOCK;
 }
 

@@ -44,6 +44,10 @@ struct q_qz_writer {
     size_t slots;
 };
 
+/* The most that a file takes beside its blocks: so much once, and so much for each entry. */
+enum { Q_QZ_MOST_FRAMING = sizeof(struct q_qz_header) + 64 };
+uint64_t q_qz_entry_bound(const struct q_tensor *tensor, uint64_t chunks);
+
 /* Call for each of the source file's tensors in order, then add each of its chunks. */
 void q_qz_begin_tensor(struct q_qz_writer *writer, const struct q_tensor *tensor,
                        const struct q_coding *coding, uint32_t step);

@@ -93,7 +93,7 @@ static bool take_tensor(struct index *index, struct q_error *err) {
     if (!take_description(index, &tensor, err)) return false;
     size_t parameter_bytes;
     const uint64_t codec = q_take_varint(&index->input);
-    q_take_string(&index->input, &parameter_bytes);
+    const char *parameters = q_take_string(&index->input, &parameter_bytes);
     const uint64_t step = q_take_varint(&index->input);
     if (index->input.overrun || step == 0 || step > Q_QZ_MAX_STEP ||
         step % q_dtype_granule(tensor.coding.dtype) ||
@@ -101,8 +101,11 @@ static bool take_tensor(struct index *index, struct q_error *err) {
         return fail_damaged(index->file, "the index has an impossible chunk size", err);
     tensor.step = (uint32_t)step;
     tensor.coding.codec = q_codec_with_id(codec);
-    if (!tensor.coding.codec || parameter_bytes)
+    if (!tensor.coding.codec || parameter_bytes != (tensor.coding.codec->aims != 0))
         return fail_newer(index->file, "codec", codec, err);
+    tensor.coding.bits = parameter_bytes ? (uint8_t)*parameters : 0;
+    if (parameter_bytes && (tensor.coding.bits < 1 || tensor.coding.bits > 16))
+        return fail_damaged(index->file, "the index has an impossible rate", err);
     tensor.coding.float_dtype = tensor.coding.dtype;
     if (!tensor.coding.codec->configure(&tensor.coding, err)) return false;
     for (uint64_t first = 0; first < tensor.elements; first += step)

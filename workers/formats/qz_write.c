@@ -6,6 +6,15 @@
 #include "common/numbers.h"
 #include "workers/formats/qz.h"
 
+uint64_t q_qz_entry_bound(const struct q_tensor *tensor, uint64_t chunks) {
+    uint8_t varint[10];
+    uint64_t bytes = 14 + 12 * chunks;
+    if (tensor->name) bytes += strlen(tensor->name) + strlen(q_dtypes[tensor->coding.dtype].name);
+    for (size_t i = 0; i < tensor->rank; i++)
+        bytes += (uint64_t)(q_put_varint(varint, tensor->shape[i]) - varint);
+    return bytes + q_divide_up(bytes, 256); /* zstd may add that */
+}
+
 void q_qz_begin_tensor(struct q_qz_writer *writer, const struct q_tensor *tensor,
                        const struct q_coding *coding, uint32_t step) {
     struct q_buffer *index = &writer->index;
@@ -20,7 +29,8 @@ void q_qz_begin_tensor(struct q_qz_writer *writer, const struct q_tensor *tensor
         q_add_varint(index, tensor->elements);
     }
     q_add_varint(index, coding->codec->id);
-    q_add_string(index, ""); /* the codec's parameters */
+    /* The codec's parameters. */
+    q_add_string(index, (const char[]){(char)coding->bits, 0});
     q_add_varint(index, step);
 }
 

@@ -155,7 +155,8 @@ bool q_gguf_rope_divisors(const struct q_json *config, const float **divisors, s
 
 static bool gives(struct llama3 scaling, double base, const float *divisors, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (!(fabs(divisor_at(scaling, turns_per_token(base, i, count)) / divisors[i] - 1) < 1e-4))
+        if (!(fabs(divisor_at(scaling, turns_per_token(base, i, count)) / (double)divisors[i] - 1) <
+              1e-4))
             return false;
     return true;
 }

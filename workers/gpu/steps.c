@@ -22,6 +22,19 @@ float *q_steps_expand(struct q_batch *batch, enum q_gpu_stage stage, struct q_op
     return values;
 }
 
+bool q_steps_search(struct q_batch *batch, const uint8_t *phases, size_t count,
+                    struct q_searched *searched) {
+    *searched = (struct q_searched){q_batch_copy_in(batch, phases, count),
+                                    q_batch_take(batch, Q_OUTPUT, count)};
+    union q_gpu_step *step =
+        searched->phases && searched->classes ? q_batch_add(batch, Q_GPU_SEARCH) : NULL;
+    if (!step) return false;
+    step->search =
+        (struct q_search_step){q_batch_on_device(batch, searched->phases),
+                               q_batch_on_device(batch, searched->classes), (unsigned)count};
+    return true;
+}
+
 static bool widen(struct q_batch *batch, struct q_gpu_values *values) {
     if (values->stored.scales) q_dtype_as_float(values->about.dtype, &values->stored.rounding);
     values->wide = q_steps_expand(batch, Q_GPU_WIDEN, values->stored, values->about.count);

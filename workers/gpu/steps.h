@@ -27,6 +27,10 @@ bool q_steps_load_scaled(struct q_batch *batch, struct q_gpu_values *values,
 float *q_steps_expand(struct q_batch *batch, enum q_gpu_stage stage, struct q_operand from,
                       size_t count);
 
+/* Copies the phases. The classes are there after the wait. */
+bool q_steps_search(struct q_batch *batch, const uint8_t *phases, size_t count,
+                    struct q_searched *searched);
+
 /* `a` and `b` are on the device. After the wait, the two below read `comparison`. */
 bool q_steps_compare(struct q_batch *batch, const float *a, const float *b, size_t rows,
                      size_t columns, struct q_compare_step *comparison);

@@ -62,7 +62,7 @@ static bool load_reference(struct q_chunk chunk, struct q_values *values, struct
                            struct q_scratch *scratch, struct q_error *err) {
     const struct q_item *item = chunk.item;
     const size_t size = bytes_in(item->reference, chunk);
-    void *room = item->output != Q_NO_OUTPUT && !item->coding.codec
+    void *room = held && item->output != Q_NO_OUTPUT && !item->coding.codec
                      ? q_aligned_room(held, size, err)
                      : q_scratch_room(scratch, Q_ROOM_REFERENCE, size, err);
     return load(item->reference, chunk, room, values, scratch, err);
@@ -106,6 +106,12 @@ static bool ready_for_lossy(struct q_chunk chunk, struct q_values *source, struc
     return (!item->importance || source->importance) &&
            q_gguf_read_blocks(item->reference, item->coding.codec, chunk.first, chunk.count,
                               &source->blocks, scratch, err);
+}
+
+bool q_chunk_load_lossy(struct q_chunk chunk, struct q_values *values, struct q_packed *packed,
+                        struct q_scratch *scratch, struct q_error *err) {
+    return load_reference(chunk, values, NULL, scratch, err) &&
+           ready_for_lossy(chunk, values, packed, scratch, err);
 }
 
 bool q_chunk_process(struct q_chunk chunk, struct q_record *record,

@@ -28,6 +28,9 @@ bool q_chunk_process(struct q_chunk chunk, struct q_record *record,
 
 /* Steps of that, for the same pipeline on a GPU. */
 
+/* What a lossy codec is given. It may point into `packed`. */
+bool q_chunk_load_lossy(struct q_chunk chunk, struct q_values *values, struct q_packed *packed,
+                        struct q_scratch *scratch, struct q_error *err);
 void q_record_clear(struct q_record *record, struct q_stream streams[Q_MAX_STREAMS]);
 /* Gives each of the coding's streams room in `held`. */
 bool q_streams_in(struct q_buffer *held, const struct q_coding *coding, size_t count,

@@ -8,6 +8,7 @@
 #include "workers/jobs/from_gguf.h"
 #include "workers/jobs/importance.h"
 #include "workers/jobs/recipe.h"
+#include "workers/jobs/shares.h"
 
 static const struct q_container *const containers[] = {&q_container_qz, &q_container_mlx,
                                                        &q_container_compressed_tensors,
@@ -70,7 +71,7 @@ static bool plan_compress(struct q_plan *plan, struct q_error *err) {
     return (container->runtime ? q_plan_checkpoint(plan, container->runtime, err)
                                : container->plan(plan, err)) &&
            (container == &q_container_gguf || q_plan_finish_from_gguf(plan, err)) &&
-           q_importance_assign(plan, err);
+           q_importance_assign(plan, err) && q_share_out(plan, err);
 }
 
 const struct q_job_kind q_job_compress = {
@@ -78,11 +79,13 @@ const struct q_job_kind q_job_compress = {
     .has_reference = true,
     .writes = true,
     .options = (const struct q_field[]){{"codec", Q_FIELD_TEXT},
-                                        {"bits", Q_FIELD_INTEGER},
+                                        {"bits", Q_FIELD_REAL},
+                                        {"size", Q_FIELD_INTEGER},
                                         {"group", Q_FIELD_INTEGER},
                                         {"plain", Q_FIELD_FLAG},
                                         {"retention", Q_FIELD_REAL},
                                         {"target_cosine", Q_FIELD_REAL},
+                                        {"target_relative_mse", Q_FIELD_REAL},
                                         {"imatrix", Q_FIELD_TEXT},
                                         {"keep", Q_FIELD_TEXTS},
                                         {"rules", Q_FIELD_OBJECTS},

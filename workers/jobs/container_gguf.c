@@ -294,7 +294,7 @@ static bool plan_gguf(struct q_plan *plan, struct q_error *err) {
     struct draft draft = {
         plan, first_weights(&plan->reference),
         .entries = q_alloc(plan->reference.tensor_count + 1, sizeof *draft.entries, err)};
-    const bool ok = draft.entries &&
+    const bool ok = draft.file && draft.entries &&
                     (draft.file->gguf ? draft_from_gguf : draft_from_directory)(&draft, err) &&
                     lay_out(&draft, err);
     q_buffer_free(&draft.keys.bytes);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "common/numbers.h"
+#include "workers/codecs/trellis.h"
 #include "workers/jobs/job.h"
 #include "workers/jobs/residency.h"
 
@@ -19,8 +20,8 @@ struct sizes {
 };
 
 static bool needs_sampling(const struct q_plan *plan, const struct q_item *item) {
-    return q_item_is_hct(item) ||
-           (q_item_is_packed(plan, item) && !q_coding_is_lossy(&item->coding));
+    return q_item_is_hct(item) || (q_item_is_packed(plan, item) &&
+                                   (!q_coding_is_lossy(&item->coding) || item->coding.aim));
 }
 
 static uint64_t coded_bytes(const struct q_item *item) {
@@ -52,6 +53,7 @@ static void put_remarks(const struct q_plan *plan, struct q_writer *writer) {
 
 static struct sizes add_up(const struct q_plan *plan) {
     struct sizes sizes = {0};
+    uint64_t spare = 0; /* weights that are not the model's, and so under no promise */
     for (size_t i = 0; i < plan->output_count; i++)
         sizes.planned += plan->outputs[i].head.length;
     for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
@@ -67,11 +69,14 @@ static struct sizes add_up(const struct q_plan *plan) {
             q_max(sizes.in_chunk, q_min(bytes, q_dtype_bytes(tensor->coding.dtype, item->step)));
         sizes.whole = q_max(sizes.whole, q_item_whole_memory(item));
         const uint64_t coded = coded_bytes(item);
+        if (tensor->file->role == Q_ROLE_SPARE_WEIGHTS) spare += coded + 256;
         if (needs_sampling(plan, item)) {
             if (q_tensor_in_model(tensor)) sizes.packed_tensors += bytes;
             sizes.packed += bytes;
             /* An index entry for the tensor, and one with the codec's overhead for each chunk. */
-            sizes.at_most += coded + 256 + 32 * q_divide_up(tensor->elements, item->step);
+            sizes.at_most += coded + 256 +
+                             (item->coding.aim ? 32 + Q_TRELLIS_OVERHEAD : 32) *
+                                 q_divide_up(tensor->elements, item->step);
         } else {
             sizes.planned += coded;
             if (q_tensor_in_model(tensor)) sizes.stored += coded;
@@ -79,8 +84,14 @@ static struct sizes add_up(const struct q_plan *plan) {
                 sizes.at_most += 256 + 32 * q_divide_up(tensor->elements, item->step);
         }
     }
+    if (plan->promised_bytes) sizes.at_most = q_min(sizes.at_most, plan->promised_bytes + spare);
     return sizes;
 }
+
+/* Means over the sampled chunks. The error is of the lossy ones, and NaN if there is none. */
+struct sample {
+    double ratio, error;
+};
 
 /* Codes the tensor's first rows as if they were all of it. */
 static bool sample_hct(const struct q_item *item, double *ratio, struct q_scratch *scratch,
@@ -104,14 +115,15 @@ static bool sample_hct(const struct q_item *item, double *ratio, struct q_scratc
     return ok;
 }
 
-/* The mean ratio of the chunks that lie at even steps through the packed bytes. */
-static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_scratch *scratch,
-                         double *ratio, struct q_error *err) {
+/* Of the chunks that lie at even steps through the packed bytes. */
+static bool take_sample(const struct q_plan *plan, uint64_t packed, struct q_scratch *scratch,
+                        struct sample *found, struct q_error *err) {
     struct q_buffer held = {0};
     struct q_record record;
     struct q_stream streams[Q_MAX_STREAMS];
     const struct q_item *item = plan->items;
     uint64_t passed = 0;
+    double errors = 0, lossy = 0;
     bool ok = true;
     for (size_t sample = 0; ok && sample < SAMPLES; sample++) {
         const uint64_t wanted = (uint64_t)(((double)sample + 0.5) / SAMPLES * (double)packed);
@@ -121,15 +133,23 @@ static bool sample_ratio(const struct q_plan *plan, uint64_t packed, struct q_sc
         if (q_item_is_hct(item) || q_item_whole_memory(item)) {
             double share = 1;
             ok = !q_item_is_hct(item) || sample_hct(item, &share, scratch, err);
-            *ratio += share / SAMPLES;
+            found->ratio += share / SAMPLES;
             continue;
         }
         const enum q_dtype dtype = item->reference->coding.dtype;
         const struct q_chunk chunk = q_plan_chunk(
             plan, item->first_chunk + (wanted - passed) / q_dtype_bytes(dtype, item->step));
-        ok = q_chunk_process(chunk, &record, streams, &held, scratch, err);
-        *ratio += record.stored.length / (double)q_dtype_bytes(dtype, chunk.count) / SAMPLES;
+        const bool coded = q_chunk_process(chunk, &record, streams, &held, scratch, err);
+        ok = coded || err->code == Q_UNFIT;
+        found->ratio +=
+            (coded ? record.stored.length / (double)q_dtype_bytes(dtype, chunk.count) : 1) /
+            SAMPLES;
+        const struct q_sums *sums = &record.measure.findings.sums;
+        if (!coded || !q_coding_is_lossy(&item->coding)) continue;
+        errors += sums->dd > 0 ? sums->dd / sums->aa : 0;
+        lossy++;
     }
+    found->error = errors / lossy;
     q_buffer_free(&held);
     return ok;
 }
@@ -143,12 +163,15 @@ static uint64_t memory_for(const struct q_job *job, const struct q_plan *plan, u
            plan->chunk_count * 2 * sizeof(struct q_qz_block) + chunks * in_chunk;
 }
 
-static bool estimate_ratio(const struct q_job *job, const struct q_plan *plan,
-                           const struct sizes *sizes, double *ratio, struct q_error *err) {
+static bool estimate(const struct q_job *job, const struct q_plan *plan, const struct sizes *sizes,
+                     struct sample *found, struct q_error *err) {
     struct q_scratch scratch = {.kernels = q_pool_kernels(job->pool)};
-    *ratio = 0;
-    const bool ok = !sizes->packed || sample_ratio(plan, sizes->packed, &scratch, ratio, err);
+    *found = (struct sample){0, NAN};
+    const bool ok = !sizes->packed || take_sample(plan, sizes->packed, &scratch, found, err);
     q_scratch_free(&scratch);
+    if (plan->promised_bytes && sizes->packed)
+        found->ratio =
+            ((double)plan->promised_bytes - (double)sizes->stored) / (double)sizes->packed;
     return ok;
 }
 
@@ -158,10 +181,10 @@ bool q_job_check_space(const struct q_job *job, struct q_plan *plan, struct q_er
     if (!directory) return false;
     const struct sizes sizes = add_up(plan);
     const uint64_t available = q_path_free_bytes(directory);
-    double ratio;
+    struct sample sample;
     if (sizes.planned + sizes.at_most <= available) return true;
-    if (!estimate_ratio(job, plan, &sizes, &ratio, err)) return false;
-    const uint64_t needed = sizes.planned + (uint64_t)(ratio * (double)sizes.packed);
+    if (!estimate(job, plan, &sizes, &sample, err)) return false;
+    const uint64_t needed = sizes.planned + (uint64_t)(sample.ratio * (double)sizes.packed);
     return needed <= available ||
            q_fail(err, Q_NO_SPACE,
                   "%s needs %s%s, and %s has %s free; free some space and retry, or name an output "
@@ -173,8 +196,9 @@ bool q_job_check_space(const struct q_job *job, struct q_plan *plan, struct q_er
 static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer *writer,
                   struct q_error *err) {
     const struct sizes sizes = add_up(plan);
-    double ratio;
-    if (!estimate_ratio(job, plan, &sizes, &ratio, err)) return false;
+    struct sample sample;
+    if (!estimate(job, plan, &sizes, &sample, err)) return false;
+    const double ratio = sample.ratio;
 
     q_put_count(writer, "tensors", sizes.tensors);
     q_put_count(writer, "elements", sizes.elements);
@@ -188,6 +212,7 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
         q_put_real(writer, "bits_per_weight",
                    8 * ((double)sizes.stored + ratio * (double)sizes.packed_tensors) /
                        (double)sizes.elements);
+        q_put_real(writer, "relative_mse", sample.error);
         put_remarks(plan, writer);
         q_put_count(writer, "disk_bytes", sizes.planned + sizes.at_most);
         q_put_count(writer, "disk_free_bytes", q_path_free_bytes(directory));
@@ -199,7 +224,7 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
 
 bool q_job_estimate(const struct q_job *job, struct q_writer *writer, struct q_error *err) {
     struct q_plan plan;
-    const bool ok = q_plan_begin(&plan, &job->request, err) && q_plan_complete(&plan, err) &&
+    const bool ok = q_plan_begin(&plan, &job->request, err) && q_plan_complete(&plan, NULL, err) &&
                     q_residency_vet(&plan, job->budget, err) && price(job, &plan, writer, err);
     q_plan_close(&plan);
     return ok;

@@ -181,7 +181,7 @@ const float *q_importance_of_chunk(struct q_chunk chunk, struct q_scratch *scrat
                                    struct q_error *err) {
     const struct q_tensor *weight = chunk.item->reference, *entry = chunk.item->importance;
     const uint64_t columns = q_tensor_columns(weight),
-                   per_row = weight->elements / (entry->elements / columns);
+                   per_row = q_max(1, weight->elements / (entry->elements / columns));
     float *weights =
         q_scratch_room(scratch, Q_ROOM_IMPORTANCE, (chunk.count + columns) * sizeof *weights, err);
     if (!weights) return NULL;

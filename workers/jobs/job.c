@@ -287,7 +287,8 @@ static bool run_to_verdict(struct run *run, struct q_outcome *outcome, struct q_
     struct q_job *job = run->job;
     const char *destination = job->request.destination;
     const double start = q_seconds_now();
-    if (!q_plan_begin(&run->plan, &job->request, err) || !q_plan_complete(&run->plan, err) ||
+    if (!q_plan_begin(&run->plan, &job->request, err) ||
+        !q_plan_complete(&run->plan, &run->team, err) ||
         !q_residency_vet(&run->plan, job->budget, err))
         return false;
     if (destination && !q_staging_name(&run->staging, &run->arena, destination, job->token, err))

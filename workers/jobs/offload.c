@@ -15,10 +15,16 @@ struct q_offload_note {
     struct q_stream streams[Q_MAX_STREAMS];
     struct q_compare_step comparisons[Q_SPANS];
     const float *expected, *found; /* the products */
+    struct q_searched searched;
 };
+
+static bool only_searches(const struct q_item *item) {
+    return item->coding.codec && item->coding.codec->search_on_gpu;
+}
 
 bool q_offload_suits(const struct q_item *item, bool eager) {
     const struct q_tensor *reference = item->reference;
+    if (only_searches(item)) return eager;
     if (!reference || item->foregone != Q_TO_BE_MEASURED || !q_tensor_in_model(reference) ||
         !q_gpu_reads(reference->coding.dtype) || q_tensor_columns(reference) < SHORTEST_ROW)
         return false;
@@ -79,6 +85,12 @@ struct q_offload_note *q_offload_stage(struct q_chunk chunk, struct q_batch *bat
     struct q_gpu_values a, b = {0};
     struct q_packed packed;
     scratch->caveat = Q_NO_CAVEAT;
+    if (note && only_searches(item))
+        return q_chunk_load_lossy(chunk, &a.about, &packed, scratch, &ignored) &&
+                       item->coding.codec->search_on_gpu(&item->coding, &a.about, &note->searched,
+                                                         batch, scratch)
+                   ? note
+                   : NULL;
     if (!note || !load(item->reference, chunk, batch, &a, &packed, scratch)) return NULL;
     if (item->candidate) {
         if (!load(item->candidate, chunk, batch, &b, &packed, scratch)) return NULL;
@@ -148,13 +160,19 @@ bool q_offload_collect(struct q_chunk chunk, const struct q_offload_note *note,
                        struct q_record *record, struct q_stream streams[Q_MAX_STREAMS],
                        struct q_buffer *held, struct q_scratch *scratch) {
     const struct q_coding *coding = &chunk.item->coding;
+    struct q_error ignored;
+    if (only_searches(chunk.item)) {
+        scratch->searched = &note->searched;
+        const bool ok = q_chunk_process(chunk, record, streams, held, scratch, &ignored);
+        scratch->searched = NULL;
+        return ok;
+    }
     q_record_clear(record, streams);
     collect_sums(chunk, note, &record->measure);
     const struct q_sums *sums = &record->measure.findings.sums;
     if (!isfinite(sums->aa + sums->bb)) return false;
     if (chunk.item->candidate)
         return search_for_spots(chunk, note, &record->measure.findings.spots, scratch);
-    struct q_error ignored;
     if (!q_coding_takes(coding, sums) ||
         !q_streams_in(held, coding, chunk.count, streams, &ignored))
         return false;

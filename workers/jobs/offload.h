@@ -5,7 +5,8 @@
 #include "workers/gpu/batch.h"
 #include "workers/jobs/chunk.h"
 
-/* Comparing is bound by reading, which the CPU does either way, so only `eager` includes it. */
+/* Only `eager` includes comparing, which is bound by reading, and the trellis search, which leaves
+ * most of the work to the host. */
 bool q_offload_suits(const struct q_item *item, bool eager);
 
 /* Reads the chunk into the batch and adds its steps. Gives a note in `notes`, or NULL. */

@@ -45,18 +45,24 @@ const struct q_tensor *q_partner(const struct q_model *model,
     return partners[at];
 }
 
-const struct q_tensor *q_embedding_for_head(const struct q_model *model,
-                                            const struct q_tensor *head) {
+bool q_is_head(const struct q_tensor *tensor) {
+    return q_has_suffix(tensor->name, Q_HEAD_NAME) || strcmp(tensor->name, "output.weight") == 0;
+}
+
+bool q_is_embedding(const struct q_tensor *tensor) {
     static const char *const names[] = {"embed_tokens.weight", "wte.weight",
                                         "word_embeddings.weight", "shared.weight",
                                         "token_embd.weight"};
-    if (!q_has_suffix(head->name, Q_HEAD_NAME) && strcmp(head->name, "output.weight") != 0)
-        return NULL;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        for (size_t n = 0; n < Q_COUNT(names); n++)
-            if (q_has_suffix(model->by_name[i]->name, names[n]) &&
-                q_same_shape(model->by_name[i], head) &&
-                q_same_directory(model->by_name[i]->file, head->file))
-                return model->by_name[i];
+    for (size_t i = 0; i < Q_COUNT(names); i++)
+        if (q_has_suffix(tensor->name, names[i])) return true;
+    return false;
+}
+
+const struct q_tensor *q_embedding_for_head(const struct q_model *model,
+                                            const struct q_tensor *head) {
+    for (size_t i = 0; q_is_head(head) && i < model->tensor_count; i++)
+        if (q_is_embedding(model->by_name[i]) && q_same_shape(model->by_name[i], head) &&
+            q_same_directory(model->by_name[i]->file, head->file))
+            return model->by_name[i];
     return NULL;
 }

@@ -200,7 +200,8 @@ bool q_plan_again(struct q_plan *plan, struct q_error *err) {
            note_guessed_names(plan, err) && plan->request->kind->plan(plan, err);
 }
 
-bool q_plan_complete(struct q_plan *plan, struct q_error *err) {
+bool q_plan_complete(struct q_plan *plan, const struct q_team *team, struct q_error *err) {
+    plan->team = team;
     const struct q_job_kind *kind = plan->request->kind;
     return q_model_open(&plan->reference, err) && q_model_open(&plan->candidate, err) &&
            (!kind->prepare || kind->prepare(plan, err)) && check_selection(plan, err) &&
@@ -242,7 +243,8 @@ uint64_t q_plan_hash(const struct q_plan *plan) {
             (uint64_t)item->output, item->offsets[0],
             item->coding.dtype,     item->coding.bits,
             item->coding.block,     item->coding.codec ? item->coding.codec->id + 1 : 0};
-        hash = q_checksum_chain(hash, facts, sizeof facts);
+        hash = q_checksum_chain(q_checksum_chain(hash, facts, sizeof facts), &item->coding.target,
+                                sizeof item->coding.target);
     }
     return hash;
 }

@@ -1,11 +1,12 @@
 /* A plan says which tensor is read, how it is coded, what it is compared with and where it goes.
- * It follows from the request and the models' headers alone, so it can be made again at any time.
+ * It follows from the request and the models alone, so it can be made again at any time.
  */
 #pragma once
 
 #include "workers/formats/model.h"
 #include "workers/jobs/measure.h"
 #include "workers/jobs/request.h"
+#include "workers/pool/team.h"
 
 /* What is known of an item before any data is read. */
 enum q_foregone {
@@ -57,6 +58,7 @@ enum { Q_MAX_NOTES = 20 };
 
 struct q_plan {
     const struct q_request *request;
+    const struct q_team *team; /* for what planning must read; NULL if an estimate will do */
     struct q_model reference, candidate, importance;
 
     struct q_item *items;
@@ -65,6 +67,7 @@ struct q_plan {
     size_t output_count, output_capacity;
     bool to_directory, with_manifest;
 
+    uint64_t promised_bytes;        /* of its weight files, if the job has a size to meet */
     uint64_t chunk_count, bytes;    /* to read, counting one side */
     const char *notes[Q_MAX_NOTES]; /* things the user should know that are no tensor's fault */
     size_t note_count;              /* may pass Q_MAX_NOTES */
@@ -73,7 +76,7 @@ struct q_plan {
 
 /* Lists the models' files and refuses what it can by that. Close the plan even if this fails. */
 bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q_error *err);
-bool q_plan_complete(struct q_plan *plan, struct q_error *err);
+bool q_plan_complete(struct q_plan *plan, const struct q_team *team, struct q_error *err);
 /* After tensors were found to be unfit. */
 bool q_plan_again(struct q_plan *plan, struct q_error *err);
 void q_plan_close(struct q_plan *plan);

@@ -1,40 +1,61 @@
 #include "workers/jobs/recipe.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/numbers.h"
 
-static const struct q_field rule_fields[] = {
-    {"match", Q_FIELD_TEXT, true}, {"keep", Q_FIELD_FLAG},          {"codec", Q_FIELD_TEXT},
-    {"bits", Q_FIELD_INTEGER},     {"group", Q_FIELD_INTEGER},      {"plain", Q_FIELD_FLAG},
-    {"retention", Q_FIELD_REAL},   {"target_cosine", Q_FIELD_REAL}, {0}};
+static const struct q_field rule_fields[] = {{"match", Q_FIELD_TEXT, true},
+                                             {"keep", Q_FIELD_FLAG},
+                                             {"codec", Q_FIELD_TEXT},
+                                             {"bits", Q_FIELD_REAL},
+                                             {"group", Q_FIELD_INTEGER},
+                                             {"plain", Q_FIELD_FLAG},
+                                             {"retention", Q_FIELD_REAL},
+                                             {"target_cosine", Q_FIELD_REAL},
+                                             {"target_relative_mse", Q_FIELD_REAL},
+                                             {0}};
 
 /* A value that is given is never 0, which would ask for the default. */
 static bool read_setting(const struct q_json *settings, const char *key, uint32_t *value,
                          struct q_error *err) {
     if (!q_json_get(settings, key)) return true;
-    const int64_t given = q_json_integer(settings, key, 0);
-    *value = given > 0 && given <= UINT32_MAX ? (uint32_t)given : 0;
+    const double given = q_json_real(settings, key, 0);
+    *value = given > 0 && given <= UINT32_MAX && given == floor(given) ? (uint32_t)given : 0;
     return *value || q_fail(err, Q_INVALID,
                             "%s is %s; mlx takes 2, 3, 4, 5, 6 or 8 bits in groups of 32, 64 or "
                             "128, and kgroup takes 4 or 8 bits",
                             key, q_json_text(settings, key, ""));
 }
 
+static bool counts_bits_as_target(const struct q_codec *codec) {
+    return codec->aims >> Q_AIM_BITS & 1;
+}
+
 static bool read_target(const struct q_json *settings, struct q_coding *coding,
                         struct q_error *err) {
-    static const char *const keys[Q_AIMS] = {NULL, "retention", "target_cosine"};
+    static const struct {
+        const char *key, *codecs;
+    } aims[Q_AIMS] = {[Q_AIM_RETENTION] = {"retention", "hct-spectral"},
+                      [Q_AIM_COSINE] = {"target_cosine", "hct-spectral and trellis"},
+                      [Q_AIM_ERROR] = {"target_relative_mse", "trellis"},
+                      [Q_AIM_BITS] = {"bits", "trellis"},
+                      [Q_AIM_SIZE] = {"size", "trellis"}};
     const char *given = NULL;
     for (enum q_aim aim = Q_NO_AIM + 1; aim < Q_AIMS; aim++) {
-        if (!q_json_get(settings, keys[aim])) continue;
-        if (given) return q_fail(err, Q_INVALID, "give %s or %s, not both", given, keys[aim]);
-        given = keys[aim];
+        const char *key = aims[aim].key;
+        if (!q_json_get(settings, key) ||
+            (aim == Q_AIM_BITS && !counts_bits_as_target(coding->codec)))
+            continue;
+        if (!(coding->codec->aims >> aim & 1))
+            return q_fail(err, Q_INVALID, "the %s codec takes no %s; that is for %s",
+                          coding->codec->name, key, aims[aim].codecs);
+        if (given) return q_fail(err, Q_INVALID, "give %s or %s, not both", given, key);
+        given = key;
         coding->aim = aim;
-        coding->target = q_json_real(settings, given, 0);
+        coding->target = q_json_real(settings, key, 0);
     }
-    return !given || coding->codec->aims ||
-           q_fail(err, Q_INVALID, "the %s codec takes no %s; that is for hct-spectral",
-                  coding->codec->name, given);
+    return true;
 }
 
 static bool coding_under(const struct q_request *request, const struct q_json *rule,
@@ -51,7 +72,8 @@ static bool coding_under(const struct q_request *request, const struct q_json *r
     const struct q_json *const layers[] = {
         coding->codec == request->codec ? request->options : NULL, rule};
     for (size_t i = 0; i < Q_COUNT(layers); i++) {
-        if (!read_setting(layers[i], "bits", &coding->bits, err) ||
+        if ((!counts_bits_as_target(coding->codec) &&
+             !read_setting(layers[i], "bits", &coding->bits, err)) ||
             !read_setting(layers[i], "group", &coding->block, err) ||
             !read_target(layers[i], coding, err))
             return false;
@@ -125,8 +147,11 @@ struct q_coding q_recipe_coding(const struct q_plan *plan, const struct q_tensor
     const enum q_dtype own = q_coding_plain_dtype(&tensor->coding);
     struct q_coding coding;
     struct q_error checked_at_submit;
-    coding_under(plan->request, rule_for(plan, tensor),
-                 q_dtype_as_float(own, &unused) ? own : float_dtype, &coding, &checked_at_submit);
+    const struct q_json *rule = rule_for(plan, tensor);
+    coding_under(plan->request, rule, q_dtype_as_float(own, &unused) ? own : float_dtype, &coding,
+                 &checked_at_submit);
+    /* The job's own bits are for the whole output. */
+    if (coding.aim == Q_AIM_BITS && !q_json_get(rule, "bits")) coding.aim = Q_AIM_SIZE;
     return coding;
 }
 

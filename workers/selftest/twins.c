@@ -101,6 +101,25 @@ static bool test_coding(const struct bench *bench, struct q_coding coding, struc
            report_values(bench, decode, q_batch_on_host(bench->batch, decoded), count, err);
 }
 
+static bool test_search(const struct bench *bench, struct q_error *err) {
+    const size_t count = bench->count - bench->count % Q_LANES;
+    uint8_t *room = q_scratch_room(&bench->test->scratch, Q_ROOM_TRELLIS, Q_SEARCH_ROOM, err);
+    if (!room) return false;
+    for (size_t i = 0; i < count; i++)
+        bench->stored[i] = (uint8_t)(2 * q_split_mix(4, i));
+    bench->kernels->trellis.search(bench->stored, count, bench->codes, room);
+    struct q_searched searched;
+    q_batch_clear(bench->batch);
+    if (!q_selftest_run(bench->test, q_steps_search(bench->batch, bench->stored, count, &searched),
+                        err))
+        return false;
+    size_t unequal = 0;
+    for (size_t i = 0; i < count; i++)
+        unequal += bench->codes[i] != searched.classes[i];
+    return q_selftest_figure(bench->test, "trellis search", "bytes unlike the CPU's",
+                             (double)unequal, 0, 0, err);
+}
+
 /* A NaN is the largest of all, and stays so. */
 static void note_difference(double *largest, double expected, double found) {
     const double difference = expected == found ? 0 : fabs(found / expected - 1);
@@ -192,8 +211,8 @@ static bool run_cases(const struct bench *bench, struct q_error *err) {
     if (!test_widening(bench, Q_F8_E4M3, true, err)) return false;
     for (size_t i = 0; i < Q_COUNT(codings); i++)
         if (!test_coding(bench, codings[i], err)) return false;
-    return test_metrics(bench, COLUMNS, err) && test_metrics(bench, 100, err) &&
-           test_product(bench, "product, f32", 0, false, err) &&
+    return test_search(bench, err) && test_metrics(bench, COLUMNS, err) &&
+           test_metrics(bench, 100, err) && test_product(bench, "product, f32", 0, false, err) &&
            test_product(bench, "product, affine 3 bits", 3, false, err) &&
            test_product(bench, "product, affine 8 bits", 8, false, err) &&
            test_product(bench, "product, int4", 4, true, err);
