@@ -32,6 +32,24 @@ static inline unsigned signs_of(eight lanes) {
     return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(lanes));
 }
 
+static inline eight entry_at(const uint32_t *table, size_t index) {
+    return _mm256_broadcastd_epi32(_mm_loadu_si32(table + index));
+}
+
+/* On the AMD processor measured, the gather instruction is slower than this. */
+static inline eight gather(const uint32_t *table, const uint16_t *at, size_t stride) {
+    eight pairs[4];
+    pairs[0] = _mm256_blend_epi32(entry_at(table, at[0]), entry_at(table, at[stride]), 0x02);
+    pairs[1] =
+        _mm256_blend_epi32(entry_at(table, at[2 * stride]), entry_at(table, at[3 * stride]), 0x08);
+    pairs[2] =
+        _mm256_blend_epi32(entry_at(table, at[4 * stride]), entry_at(table, at[5 * stride]), 0x20);
+    pairs[3] =
+        _mm256_blend_epi32(entry_at(table, at[6 * stride]), entry_at(table, at[7 * stride]), 0x80);
+    return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0x0c),
+                              _mm256_blend_epi32(pairs[2], pairs[3], 0xc0), 0xf0);
+}
+
 static inline eight shed_words(eight coders, eight frequency, uint8_t **words) {
     const eight stays = _mm256_cmpgt_epi32(frequency, _mm256_srli_epi32(coders, 32 - Q_RANS_BITS)),
                 low = _mm256_and_si256(coders, all(0xffff));
@@ -67,7 +85,7 @@ static void pack(struct q_packer *packer, const int32_t *integers, const uint16_
         for (unsigned bit = 0; bit < raw_bits; bit++, bits = _mm256_add_epi32(bits, bits))
             *raw++ = (uint8_t)signs_of(bits);
     }
-    const int *table = (const int *)packer->table;
+    const uint32_t *table = packer->table;
     eight coders[REGISTERS];
     for (size_t r = 0; r < REGISTERS; r++)
         coders[r] = load(packer->coders + 8 * r);
@@ -75,8 +93,7 @@ static void pack(struct q_packer *packer, const int32_t *integers, const uint16_
 #pragma GCC unroll 4
         for (int r = REGISTERS - 1; r >= 0; r--) {
             at -= 8;
-            const eight entries = _mm256_i32gather_epi32(
-                table, _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)at)), 4);
+            const eight entries = gather(table, at, 1);
             const eight frequency = _mm256_and_si256(entries, all(0xffff));
             coders[r] = push(shed_words(coders[r], frequency, &words), frequency,
                              _mm256_srli_epi32(entries, 16));
@@ -86,14 +103,24 @@ static void pack(struct q_packer *packer, const int32_t *integers, const uint16_
     packer->words = words;
 }
 
-static inline eight take_words(eight coders, const uint8_t **words) {
-    const eight low = _mm256_cmpeq_epi32(_mm256_srli_epi32(coders, 16), all(0));
-    const unsigned mask = signs_of(low);
+static inline eight run_low(eight coders) {
+    return _mm256_cmpeq_epi32(_mm256_srli_epi32(coders, 16), all(0));
+}
+
+static inline eight take_words(eight coders, unsigned mask, const uint8_t **words) {
     const __m128i spread = _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)*words),
                                             _mm_load_si128((const __m128i *)from_bottom[mask]));
     *words += 2 * (size_t)__builtin_popcount(mask);
-    return _mm256_or_si256(_mm256_sllv_epi32(coders, _mm256_and_si256(low, all(16))),
-                           _mm256_cvtepu16_epi32(spread));
+    return _mm256_or_si256(coders, _mm256_cvtepu16_epi32(spread));
+}
+
+/* Through memory, from which scalars load faster than they leave a register. */
+static inline void note_slots(uint16_t next[16], eight coders, eight states) {
+    _mm256_store_si256(
+        (eight *)next,
+        _mm256_or_si256(_mm256_slli_epi32(_mm256_and_si256(states, all(1)), Q_RANS_BITS),
+                        _mm256_and_si256(coders, all(Q_RANS_TOTAL - 1))));
+    __asm__("" : "+m"(*(uint16_t(*)[16])next));
 }
 
 Q_SPECIALISED bool unpack_with(unsigned raw_bits, struct q_unpacker *unpacker, size_t count,
@@ -102,31 +129,35 @@ Q_SPECIALISED bool unpack_with(unsigned raw_bits, struct q_unpacker *unpacker, s
     const eight checks = _mm256_setr_epi32(0, P, I, P ^ I, 0, P, I, P ^ I),
                 lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), slots = all(Q_RANS_TOTAL - 1);
     const uint8_t *raw = unpacker->raw, *words = unpacker->words, *const end = unpacker->end;
-    const int *table = (const int *)unpacker->table;
+    const uint32_t *table = unpacker->table;
     eight coders[REGISTERS], states[REGISTERS];
+    _Alignas(32) uint16_t next[REGISTERS][16];
     for (size_t r = 0; r < REGISTERS; r++) {
         coders[r] = load(unpacker->coders + 8 * r);
         states[r] = load(unpacker->states + 8 * r);
+        note_slots(next[r], coders[r], states[r]);
     }
+    /* Each stage is done for all registers before the next, as it waits long for the one before. */
     for (const float *stop = integers + count; integers < stop;) {
         eight entries[REGISTERS];
+        unsigned masks[REGISTERS];
 #pragma GCC unroll 4
         for (size_t r = 0; r < REGISTERS; r++)
-            entries[r] = _mm256_i32gather_epi32(
-                table,
-                _mm256_or_si256(_mm256_slli_epi32(_mm256_and_si256(states[r], all(1)), Q_RANS_BITS),
-                                _mm256_and_si256(coders[r], slots)),
-                4);
+            entries[r] = gather(table, next[r], 2);
+#pragma GCC unroll 4
+        for (size_t r = 0; r < REGISTERS; r++) {
+            const eight rest = _mm256_srli_epi32(coders[r], Q_RANS_BITS),
+                        popped = _mm256_add_epi32(
+                            _mm256_mullo_epi32(_mm256_and_si256(entries[r], slots), rest),
+                            _mm256_add_epi32(
+                                rest, _mm256_and_si256(_mm256_srli_epi32(entries[r], Q_RANS_BITS),
+                                                       slots))),
+                        low = run_low(popped);
+            masks[r] = signs_of(low);
+            coders[r] = _mm256_sllv_epi32(popped, _mm256_and_si256(low, all(16)));
+        }
 #pragma GCC unroll 4
         for (size_t r = 0; r < REGISTERS; r++, integers += 8) {
-            const eight rest = _mm256_srli_epi32(coders[r], Q_RANS_BITS);
-            coders[r] = take_words(
-                _mm256_add_epi32(
-                    _mm256_mullo_epi32(_mm256_and_si256(entries[r], slots), rest),
-                    _mm256_add_epi32(
-                        rest, _mm256_and_si256(_mm256_srli_epi32(entries[r], Q_RANS_BITS), slots))),
-                &words);
-            if (words > end) return false;
             eight found = _mm256_srai_epi32(entries[r], 24);
             for (unsigned bit = 0; bit < raw_bits; bit++)
                 found = _mm256_add_epi32(
@@ -138,6 +169,12 @@ Q_SPECIALISED bool unpack_with(unsigned raw_bits, struct q_unpacker *unpacker, s
             states[r] = _mm256_srli_epi32(
                 _mm256_xor_si256(states[r], _mm256_permutevar8x32_epi32(checks, found)), 1);
             _mm256_storeu_ps(integers, _mm256_cvtepi32_ps(found));
+        }
+#pragma GCC unroll 4
+        for (size_t r = 0; r < REGISTERS; r++) {
+            coders[r] = take_words(coders[r], masks[r], &words);
+            if (words > end) return false;
+            note_slots(next[r], coders[r], states[r]);
         }
     }
     for (size_t r = 0; r < REGISTERS; r++) {

@@ -5,7 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import diagnoses, divergence, gguf_codecs, hct, lossless, quantize, scale, verify
+from bench import (
+    diagnoses,
+    divergence,
+    gguf_codecs,
+    hct,
+    lossless,
+    quantize,
+    scale,
+    trellis,
+    verify,
+)
 from bench.harness import Bench
 
 SECTIONS = {
@@ -33,6 +43,9 @@ SECTIONS = {
         gguf_codecs.gguf_encoders,
         gguf_codecs.gguf_job,
         gguf_codecs.gguf_divergence,
+        trellis.trellis_error,
+        trellis.trellis_speed,
+        trellis.trellis_divergence,
     )
 }
 

@@ -47,13 +47,21 @@ def log_probabilities(model: Path, texts: list[torch.Tensor]):
         yield network(text).logits[0].log_softmax(-1)
 
 
+class Judge:
+    def __init__(self, model: Path) -> None:
+        self.texts = windows(model)
+        self.truth = list(log_probabilities(model, self.texts))
+
+    def divergence(self, floats: Path) -> float:
+        pairs = zip(self.truth, log_probabilities(floats, self.texts), strict=True)
+        return sum(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in pairs) / len(self.texts)
+
+
 def divergence(bench: Bench) -> None:
     if not (found := models.fetch_real_model(LANGUAGE_MODELS)):
         print("SKIPPED: divergence needs a real language model")
         return
-    texts = windows(found[1])
-    truth = list(log_probabilities(found[1], texts))
-    packed, plain = bench.folder / "kl-packed", bench.folder / "kl-floats"
+    judge, packed, plain = Judge(found[1]), bench.folder / "kl-packed", bench.folder / "kl-floats"
 
     def measure(*options: str) -> tuple[float, float]:
         job = daemon.json("compress", found[1], packed, *options, "--force")["job"]
@@ -63,8 +71,7 @@ def divergence(bench: Bench) -> None:
             job,
         )
         daemon.run("decompress", packed, plain, "--dtype", "f32", "--force")
-        pairs = zip(truth, log_probabilities(plain, texts), strict=True)
-        return sum(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in pairs) / len(texts), error
+        return judge.divergence(plain), error
 
     with Daemon(bench.folder) as daemon:
         for codec in ("mlx", "kgroup"):

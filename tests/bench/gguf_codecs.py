@@ -11,7 +11,7 @@ import llama_cpp as native
 import numpy as np
 import transformers
 
-from bench.divergence import LANGUAGE_MODELS, log_probabilities, windows
+from bench.divergence import LANGUAGE_MODELS, Judge
 from bench.harness import Bench, codec_time, race, remove, timed
 from support import ggufs, llama_cpp, models
 from support.daemon import Daemon
@@ -127,25 +127,22 @@ def gguf_job(bench: Bench) -> None:
         remove(made)
 
 
-def divergences(bench: Bench, daemon: Daemon, name: str, model: Path) -> None:
-    saved, floats = bench.folder / "saved", bench.folder / "floats"
-    # llama.cpp's converter refuses the masks that the published GPT-2 holds.
+def save_as_gguf(bench: Bench, model: Path) -> tuple[Path, Path]:
+    """llama.cpp's converter refuses the masks in the published GPT-2, so it is saved again."""
+    saved = bench.folder / "saved"
     for kind in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer):
         kind.from_pretrained(model).save_pretrained(saved)
-    source, coded = (
-        llama_cpp.convert(saved, bench.folder / "f32.gguf", with_tokenizer=True),
-        bench.folder / "coded.gguf",
-    )
-    texts = windows(model)
-    truth = list(log_probabilities(model, texts))
+    return saved, llama_cpp.convert(saved, bench.folder / "f32.gguf", with_tokenizer=True)
+
+
+def divergences(bench: Bench, daemon: Daemon, name: str, model: Path) -> None:
+    saved, source = save_as_gguf(bench, model)
+    coded, floats, judge = bench.folder / "coded.gguf", bench.folder / "floats", Judge(model)
 
     def measure() -> tuple[float, int]:
         daemon.run("decompress", coded, floats, "--dtype", "f32", "--force")
         shutil.copyfile(saved / "config.json", floats / "config.json")
-        pairs = zip(truth, log_probabilities(floats, texts), strict=True)
-        return sum(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in pairs) / len(
-            texts
-        ), coded.stat().st_size
+        return judge.divergence(floats), coded.stat().st_size
 
     for codec in FILE_TYPES:
         daemon.run("compress", source, coded, "--codec", codec, "--force")

@@ -46,9 +46,11 @@ def timed(action: Callable[[], object], output: Path | None = None) -> Callable[
     return run
 
 
-def codec_time(bare: Path, direction: str, codec: str, mode: str = "tuned") -> Callable[[], float]:
-    """A runner for a codec alone, at its default settings, on a file of bare bf16 values."""
-    command = [BUILD / "tests/codec-speed", bare, codec, "0", "0", mode]
+def codec_time(
+    bare: Path, direction: str, codec: str, mode: str = "tuned", settings: tuple[int, int] = (0, 0)
+) -> Callable[[], float]:
+    """A runner for a codec alone, on a file of bare bf16 values. See codec_speed.c."""
+    command = [BUILD / "tests/codec-speed", bare, codec, *map(str, settings), mode]
     return lambda: json.loads(subprocess.check_output(command))[direction]
 
 

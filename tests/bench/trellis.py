@@ -1,0 +1,116 @@
+"""The trellis codec beside Shannon's bound, ggml, MLX's rule and ZipNN."""
+
+import math
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from bench import plot
+from bench.divergence import LANGUAGE_MODELS, Judge
+from bench.gguf_codecs import ggml_encoder, llama_quantize, save_as_gguf
+from bench.harness import Bench, codec_time, race, remove, timed
+from bench.lossless import keep_freed_memory, zipnn
+from support import ggufs, models
+from support.daemon import Daemon
+
+PLOT = Path(__file__).parents[2] / "docs/divergence.svg"
+
+
+def trellis_error(bench: Bench) -> None:
+    source, packed = bench.weights("BF16")["Gaussian"], bench.folder / "trellis.qz"
+    with Daemon(bench.folder) as daemon:
+        for bits, most in ((2, 0.0685), (3, 0.0171), (4, 0.00428)):
+            options = ("--codec", "trellis", "--bits", bits, "--force")
+            rows = daemon.results("compress", source, packed, *options).values()
+            error = float(np.mean([row["relative_mse"] for row in rows]))
+            taken = 8 * packed.stat().st_size / sum(row["elements"] for row in rows)
+            assert taken <= bits
+            figures = f"{taken:.4f} bits, {10 * math.log10(error * 4**bits):.2f} dB above the bound"
+            bench.report(f"trellis relative MSE, Gaussian, {bits} bits", figures, error, most=most)
+        if bench.real_model:
+            remove(packed)
+            daemon.run("compress", bench.real_model, packed, *options)
+        peak = daemon.peak_memory() / 2**20
+    bench.report("peak RSS in MiB", "those, and the real model", peak, most=128)
+    remove(packed)
+
+
+def trellis_speed(bench: Bench) -> None:
+    bare, peer = bench.folder / "sample.bin", zipnn("BF16", 1)
+    samples = {"Gaussian": models.gaussian(4096, 4096)}
+    if bench.real_model:
+        tensors = models.load(bench.real_model / "model.safetensors").values()
+        samples["real"] = np.concatenate([w for w in tensors if w.shape[1:] == (1536,)][::2])
+    for name, sample in samples.items():
+        sample.tofile(bare)
+        wide, kind = sample.astype(np.float32), ggufs.Type.Q4_K
+        blocks = np.zeros(gguf.quant_shape_to_byte_shape(wide.shape, kind), np.uint8)
+        packed = bytes(peer.compress(bytearray(sample.tobytes())))
+        unzip = timed(lambda packed=packed: peer.decompress(packed))
+        for direction, theirs, who, memory, target in (
+            ("compress", timed(ggml_encoder(wide, kind, blocks)), "ggml's Q4_K", False, 6),
+            ("decompress", unzip, "ZipNN in reused memory", True, 1.5),
+            ("decompress", unzip, "ZipNN in fresh memory", False, 1.5),
+        ):
+            keep_freed_memory(memory)
+            ours = codec_time(bare, direction, "trellis", settings=(4, sample.shape[1]))
+            best = race(ours=ours, theirs=theirs)
+            figures = "{:,.0f} M weights/s, {:,.0f}".format(
+                *(sample.size / seconds / 1e6 for seconds in best.values())
+            )
+            what = f"trellis {direction} at 4 bits over {who}, {name}"
+            bench.report(what, figures, best["theirs"] / best["ours"], least=target)
+    remove(bare)
+
+
+def compare_on(bench: Bench, daemon: Daemon, name: str, model: Path, with_plot: bool) -> None:
+    """Sizes are of the weights and their tables, and leave out every tokenizer."""
+    saved, source = save_as_gguf(bench, model)
+    coded, floats, judge = bench.folder / "coded", bench.folder / "floats", Judge(model)
+    weights = sum(tensor.n_elements for tensor in gguf.GGUFReader(source).tensors)
+    # Both start from these. A published GPT-2 holds masks too.
+    origin = model if with_plot else saved
+
+    def measure(path: Path, size: int) -> tuple[float, float]:
+        daemon.run("decompress", path, floats, "--dtype", "f32", "--force")
+        shutil.copyfile(saved / "config.json", floats / "config.json")
+        remove(path)
+        return 8 * size / weights, judge.divergence(floats)
+
+    def ours(*options: object) -> tuple[float, float]:
+        daemon.run("compress", origin, coded, *options)
+        return measure(coded, sum(file.stat().st_size for file in coded.glob("*.safetensors*")))
+
+    def llama(codec: str) -> tuple[float, float]:
+        llama_quantize(source, path := bench.folder / "coded.gguf", codec)
+        return measure(path, sum(tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors))
+
+    curves = {"trellis": {}, "llama.cpp": {"Q4_K_M": llama("q4_k_m")}}
+    rivals = {"llama.cpp's Q4_K_M": curves["llama.cpp"]["Q4_K_M"]}
+    if with_plot:
+        curves["llama.cpp"] |= {codec.upper(): llama(codec) for codec in ("q4_0", "q5_k_m")}
+        curves["MLX"] = {
+            f"{b}-bit": ours("--codec", "mlx", "--plain", "--bits", b) for b in (4, 5, 6)
+        }
+        curves["trellis"] = {b: ours("--codec", "trellis", "--bits", b) for b in (3, 3.75, 5.25, 7)}
+        rivals["MLX 4-bit"] = curves["MLX"]["4-bit"]
+    for rival, (bits, theirs) in rivals.items():
+        point = curves["trellis"][bits] = ours(
+            "--codec", "trellis", "--size", int(bits * weights / 8)
+        )
+        what = f"trellis KL divergence over that of {rival}, {name}"
+        figures = f"{point[1]:.4f} nats at {point[0]:.2f} bits, {theirs:.4f} at {bits:.2f}"
+        bench.report(what, figures, point[1] / theirs, most=0.5)
+    if with_plot:
+        PLOT.write_text(plot.divergence_by_size(name, curves))
+    for made in (saved, source, floats):
+        remove(made)
+
+
+def trellis_divergence(bench: Bench) -> None:
+    with Daemon(bench.folder) as daemon:
+        for name in LANGUAGE_MODELS:
+            if found := models.fetch_real_model((name,)):
+                compare_on(bench, daemon, name.split("/")[1], found[1], name == LANGUAGE_MODELS[0])
