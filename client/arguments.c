@@ -7,10 +7,11 @@
 #include "common/numbers.h"
 
 static const struct command *const commands[] = {
-    &command_compress, &command_decompress, &command_verify,  &command_check,    &command_inspect,
-    &command_jobs,     &command_show,       &command_results, &command_diff,     &command_report,
-    &command_query,    &command_wait,       &command_pause,   &command_resume,   &command_retry,
-    &command_cancel,   &command_rm,         &command_status,  &command_selftest, &command_shutdown};
+    &command_compress, &command_decompress, &command_verify,   &command_check,  &command_inspect,
+    &command_jobs,     &command_show,       &command_results,  &command_diff,   &command_report,
+    &command_query,    &command_wait,       &command_pause,    &command_resume, &command_retry,
+    &command_cancel,   &command_rm,         &command_assemble, &command_slurm,  &command_status,
+    &command_selftest, &command_shutdown};
 
 #define EVERY_COMMAND "json socket no-start help"
 #define EVERY_JOB                                                                                  \
@@ -36,6 +37,11 @@ static const struct option options[] = {
     {"only", "GLOB", Q_FIELD_TEXTS, true, "only the tensors that match; may be repeated"},
     {"partial", NULL, Q_FIELD_FLAG, true, "a tensor that the candidate lacks only warns"},
     {"map", "FILE", Q_FIELD_TEXT, false, "pairs of names, in YAML or JSON"},
+    {"part", "I/N", Q_FIELD_TEXT, false, "do only share I of N, with no daemon; see assemble"},
+    {"parts", "DIR", Q_FIELD_TEXT, false, "where the shares go, on a file system that all can see"},
+    {"tasks", "N", Q_FIELD_INTEGER, false, "how many parts to cut the job into"},
+    {"sbatch", "ARG", Q_FIELD_TEXTS, false, "one more argument for sbatch; may be repeated"},
+    {"print", NULL, Q_FIELD_FLAG, false, "only write the script, to standard output"},
     {"output", "FILE", Q_FIELD_TEXT, false, "the file to write; also -o"},
     {"against", "CANDIDATE", Q_FIELD_TEXT, false, "compare the tensor with its namesake there"},
     {"all", NULL, Q_FIELD_FLAG, false, "every job of yours that nobody has waited for"},

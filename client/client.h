@@ -2,6 +2,8 @@
  * short-lived, so its memory is one arena, and an error that it cannot go on from ends it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "common/json_write.h"
 #include "common/text.h"
 
@@ -41,6 +43,7 @@ struct client {
     const char *socket_path;
     const char *personal_state; /* if the daemon is one that qctl may start */
     int socket;                 /* -1 until the first request */
+    pid_t child;                /* the private quantd at its other end, or 0 */
     int64_t requests;
     struct q_buffer input;
     size_t input_used;

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,6 +36,35 @@ static const char *daemon_program(struct client *client) {
     return sibling && access(sibling, X_OK) == 0 ? sibling : "quantd";
 }
 
+/* `arguments` has room for the program's name. */
+static pid_t spawn(struct client *client, const char **arguments, posix_spawn_file_actions_t *files,
+                   const posix_spawnattr_t *attributes) {
+    pid_t child;
+    arguments[0] = daemon_program(client);
+    const int status =
+        posix_spawnp(&child, arguments[0], files, attributes, (char *const *)arguments, environ);
+    posix_spawn_file_actions_destroy(files);
+    if (status != 0)
+        client_fail_with(client, Q_NO_DAEMON, "cannot start %s: %s; install it beside qctl",
+                         arguments[0], strerror(status));
+    return child;
+}
+
+void connect_to_child(struct client *client) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+        q_error_set_system(&client->err, errno, "cannot make a socket pair");
+        client_fail(client);
+    }
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO);
+    client->child = spawn(client, (const char *[]){NULL, "--run-part", NULL}, &files, NULL);
+    close(ends[1]);
+    client->socket = ends[0];
+}
+
 /* In its own session and with none of our descriptors, so that it outlives Ctrl-C and does not
  * keep a pipeline open. */
 static pid_t spawn_daemon(struct client *client, const char *socket, const char *log) {
@@ -50,16 +80,10 @@ static pid_t spawn_daemon(struct client *client, const char *socket, const char 
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 
-    pid_t child;
-    const char *program = daemon_program(client);
-    const char *arguments[] = {program, "--socket", socket, "--idle-exit", IDLE_SECONDS, NULL};
-    const int status =
-        posix_spawnp(&child, program, &files, &attributes, (char *const *)arguments, environ);
-    posix_spawn_file_actions_destroy(&files);
+    const pid_t child =
+        spawn(client, (const char *[]){NULL, "--socket", socket, "--idle-exit", IDLE_SECONDS, NULL},
+              &files, &attributes);
     posix_spawnattr_destroy(&attributes);
-    if (status != 0)
-        client_fail_with(client, Q_NO_DAEMON, "cannot start %s: %s; install it beside qctl",
-                         program, strerror(status));
     return child;
 }
 

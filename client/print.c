@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/commands.h"
 #include "common/endpoint.h"
 
 static void print_line(FILE *stream, const char *format, va_list arguments) {
@@ -78,7 +79,7 @@ static void put_failure(struct client *client, int64_t job) {
     q_put_object(out, NULL);
     if (job) {
         q_put_integer(out, "job", job);
-    } else if (client->command && client->command->submits) {
+    } else if (client->command && (client->command->submits || client->command == &command_slurm)) {
         q_put_text(out, "job", NULL);
         q_put_text(out, "state", "failed");
         q_put_text(out, "verdict", NULL);

@@ -11,4 +11,6 @@ struct progress {
 
 /* An on_progress. Its context is a struct progress. */
 void progress_show(void *context, const struct q_json *event);
+/* A bar after `label`, or with a total of 0 the label alone. */
+void progress_draw(struct progress *progress, const char *label, double done, double total);
 void progress_clear(void);

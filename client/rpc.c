@@ -30,6 +30,10 @@ void catch_interrupts(void) {
 
 _Noreturn static void fail_lost(struct client *client) {
     progress_clear();
+    if (client->child)
+        client_fail_with(client, Q_CRASHED,
+                         "the quantd that ran the part ended early, perhaps for lack of memory; "
+                         "the same command goes on with it");
     client_fail_with(client, Q_NO_DAEMON,
                      "lost the daemon on %s; its unfinished jobs go on when it runs again, and "
                      "`qctl wait` follows them",

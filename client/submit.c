@@ -1,4 +1,6 @@
 /* compress, decompress, verify and check. */
+#include "client/submit.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -7,6 +9,7 @@
 #include "client/commands.h"
 #include "client/connect.h"
 #include "client/name_map.h"
+#include "client/part.h"
 #include "client/print.h"
 #include "client/recipe.h"
 #include "client/summary.h"
@@ -62,35 +65,32 @@ static void make_repeatable(struct client *client, struct request *request) {
     request->repeatable = true;
 }
 
-static enum exit_status submit(struct client *client) {
+void put_job(struct client *client, struct q_writer *params) {
     const bool compares = client->command == &command_verify;
-    const bool dry_run = option_value(client, "dry-run"),
-               waits = !dry_run && !option_value(client, "detach");
     const char *source = model_path(client, client->words[0]);
     const char *second = client->word_count < 2
                              ? NULL
                              : (compares ? model_path : plain_path)(client, client->words[1]);
-
-    struct request request;
-    request_begin(client, &request, "submit");
-    q_put_text(&request.params, "kind", client->command->name);
-    q_put_text(&request.params, "source", source);
-    q_put_text(&request.params, compares ? "candidate" : "destination", second);
-    q_put_flag(&request.params, "dry_run", dry_run);
-    if (!dry_run) make_repeatable(client, &request);
-    put_number_option(client, "priority", &request.params);
-    q_put_object(&request.params, "options");
-    put_job_options(client, &request.params);
-    if (option_value(client, "recipe"))
-        put_recipe(client, option_value(client, "recipe"), &request.params);
+    q_put_text(params, "kind", client->command->name);
+    q_put_text(params, "source", source);
+    q_put_text(params, compares ? "candidate" : "destination", second);
+    q_put_object(params, "options");
+    put_job_options(client, params);
+    if (option_value(client, "recipe")) put_recipe(client, option_value(client, "recipe"), params);
     if (option_value(client, "imatrix"))
-        q_put_text(&request.params, "imatrix", plain_path(client, option_value(client, "imatrix")));
-    if (option_value(client, "map"))
-        put_name_map(client, option_value(client, "map"), &request.params);
-    q_put_end(&request.params);
+        q_put_text(params, "imatrix", plain_path(client, option_value(client, "imatrix")));
+    if (option_value(client, "map")) put_name_map(client, option_value(client, "map"), params);
+}
+
+enum exit_status submit_and_follow(struct client *client, struct request *request) {
+    const bool dry_run = option_value(client, "dry-run"),
+               waits = !dry_run && !option_value(client, "detach");
+    q_put_flag(&request->params, "dry_run", dry_run);
+    if (!dry_run) make_repeatable(client, request);
+    put_number_option(client, "priority", &request->params);
     connect_to_daemon(client);
     if (waits) catch_interrupts();
-    const struct q_json *result = must(client, request_run(client, &request));
+    const struct q_json *result = must(client, request_run(client, request));
 
     if (waits) return follow_job(client, q_json_integer(result, "job", 0), true);
     if (client->json)
@@ -105,6 +105,15 @@ static enum exit_status submit(struct client *client) {
     return EXIT_FINE;
 }
 
+static enum exit_status submit(struct client *client) {
+    if (option_value(client, "part") || option_value(client, "parts")) return run_part(client);
+    struct request request;
+    request_begin(client, &request, "submit");
+    put_job(client, &request.params);
+    q_put_end(&request.params);
+    return submit_and_follow(client, &request);
+}
+
 const struct command command_compress = {
     .name = "compress",
     .arguments = "SRC DST",
@@ -112,13 +121,12 @@ const struct command command_compress = {
     .least_words = 2,
     .most_words = 2,
     .options = "codec bits size group retention target-cosine target-relative-mse plain imatrix "
-               "keep recipe",
+               "keep recipe part parts",
     .description =
         "Compresses a model. Every chunk is decoded again and compared with its source, and DST\n"
         "appears only when it is whole. The codec decides what is written:\n"
-        "  lossless, tq3, tq4   a .qz file, or a directory of them like the source\n"
-        "  trellis              the same, at the size or the error that you name\n"
-        "  mlx, kgroup          a checkpoint for mlx-lm, or for transformers\n"
+        "  lossless, trellis, tq3, tq4   a .qz file, or a directory of them like the source\n"
+        "  mlx, kgroup   a checkpoint for mlx-lm, or for transformers\n"
         "  q4_k_m, q5_k_m, q4_k, q5_k, q6_k, q4_0, q8_0, f16, bf16   one GGUF file for llama.cpp\n"
         "  hct-spectral, hct-lossless, hct-lz4, hct-int4, hct-int8   .hct files for abaddon\n"
         "\nIn a recipe, a tensor takes the first rule that matches it:\n"
@@ -138,7 +146,7 @@ const struct command command_decompress = {
     .summary = "restore a model as safetensors",
     .least_words = 2,
     .most_words = 2,
-    .options = "dtype only",
+    .options = "dtype only part parts",
     .description =
         "Restores a .qz as it was laid out, or turns a GGUF, MLX, compressed-tensors, FP8 or HCT "
         "model\n"
@@ -154,7 +162,7 @@ const struct command command_verify = {
     .summary = "compare two models, tensor by tensor",
     .least_words = 2,
     .most_words = 2,
-    .options = "only partial map matmul",
+    .options = "only partial map matmul part parts",
     .description =
         "Compares each tensor of REFERENCE with its namesake in CANDIDATE, whatever their "
         "formats,\n"

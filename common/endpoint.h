@@ -8,6 +8,7 @@
 enum {
     Q_PROTOCOL_VERSION = 1,
     Q_REQUEST_MAX_BYTES = 1 << 20,
+    Q_MOST_PARTS = 100000,
     Q_EXIT_ALREADY_RUNNING = 3 /* quantd's status when another holds its directory or socket */
 };
 

@@ -35,6 +35,7 @@
     X(Q_NO_DAEMON, "no_daemon")                                                                    \
     X(Q_ALREADY_RUNNING, "already_running")                                                        \
     X(Q_CRASHED, "crashed")                                                                        \
+    X(Q_PARTS_NOT_READY, "parts_not_ready")                                                        \
     X(Q_LOCKED, "database_error") /* it may pass */                                                \
     X(Q_UNFIT, "internal_error")  /* a job plans again, and so never ends with this */             \
     X(Q_INTERNAL, "internal_error")

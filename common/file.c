@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/numbers.h"
@@ -57,6 +58,17 @@ bool q_file_create(struct q_file *file, mode_t mode, struct q_error *err) {
     q_close(parent);
     if (descriptor < 0) return q_fail_system(err, errno, "%s: cannot create", file->path);
     return give_back(file, descriptor, NULL, err);
+}
+
+bool q_file_try_lock(const char *path, int *lock, struct q_error *err) {
+    struct q_file file = {path};
+    *lock = -1;
+    if (!q_file_create(&file, 0666, err) || !q_file_hold(&file, err)) return false;
+    if (flock(file.descriptor, LOCK_EX | LOCK_NB) == 0) return (*lock = file.descriptor) >= 0;
+    const int number = errno;
+    q_file_release(&file);
+    return number == EWOULDBLOCK ||
+           q_fail_system(err, number, "%s: cannot lock, which the file system must allow", path);
 }
 
 bool q_fail_truncated(struct q_error *err, const char *path, uint64_t expected, uint64_t found) {

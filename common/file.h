@@ -44,6 +44,9 @@ bool q_file_sync(const struct q_file *file, struct q_error *err);
  * which matters as not even exiting interrupts one. */
 bool q_file_write_back(const struct q_file *file, struct q_error *err);
 
+/* Makes the file if need be. `lock` is -1 if another holds it, or else a descriptor to close. */
+bool q_file_try_lock(const char *path, int *lock, struct q_error *err);
+
 /* A whole small file, followed by a NUL. One of more than `limit` bytes is refused. */
 char *q_file_load(const char *path, size_t limit, struct q_arena *arena, size_t *size,
                   struct q_error *err);

@@ -12,6 +12,7 @@
 #include "daemon/gpu_start.h"
 #include "daemon/last_run.h"
 #include "daemon/options.h"
+#include "daemon/part.h"
 #include "daemon/server.h"
 #include "daemon/systemd.h"
 
@@ -83,7 +84,6 @@ static bool serve_with_store(struct q_daemon *daemon, struct q_instance *instanc
 static bool serve(struct q_daemon *daemon, struct q_error *err) {
     struct q_config *config = &daemon->config;
     struct q_instance instance = {.lock = -1, .listener = -1};
-    prepare_process();
     if (config->group) become_shared(daemon);
     if (q_systemd_has_journal()) q_log_to_journal();
     daemon->started = q_seconds_now();
@@ -104,8 +104,10 @@ int main(int argc, char **argv) {
     (void)argc;
     daemon.upkeep = (struct q_upkeep){&daemon, argv};
     q_config_init(&daemon.config);
-    const bool ok = q_options_read(argv, &daemon.config, &action, &err) &&
-                    (action != Q_SERVE || serve(&daemon, &err));
+    prepare_process();
+    const bool ok =
+        q_options_read(argv, &daemon.config, &action, &err) &&
+        (action > Q_RUN_PART || (action == Q_SERVE ? serve : q_part_serve)(&daemon, &err));
     if (!ok) {
         q_add_printable(&text, err.message);
         fprintf(stderr, "%s%s\n",
@@ -117,7 +119,7 @@ int main(int argc, char **argv) {
                daemon.config.file ? "the settings are valid"
                                   : "there is no settings file, so the defaults apply",
                q_buffer_text(&text));
-    } else if (action != Q_SERVE) {
+    } else if (action > Q_CHECK_CONFIG) {
         fputs(action == Q_HELP ? q_usage : "quantd " Q_VERSION "\n", stdout);
     }
     q_buffer_free(&text);

@@ -15,6 +15,7 @@ daemon_sources = files(
   'methods_results.c',
   'methods_selftest.c',
   'options.c',
+  'part.c',
   'queue.c',
   'reader.c',
   'recovery.c',

@@ -5,6 +5,7 @@
 #include "common/threads.h"
 #include "daemon/control.h"
 #include "daemon/methods.h"
+#include "workers/jobs/parts.h"
 
 enum { PRIORITY_LIMIT = 1000000 };
 static const double PROGRESS_SECONDS = 0.1;
@@ -21,33 +22,65 @@ static bool submit_or_price(struct q_call *call, struct q_job_row *row, struct q
     return q_control_estimate(queue, row, result, err);
 }
 
+/* Adds what the call says of the job, and closes `options`. */
+static bool submit(struct q_call *call, struct q_job_row row, struct q_writer *options,
+                   struct q_writer *result, struct q_error *err) {
+    const int64_t priority = q_json_integer(call->params, "priority", 0);
+    q_put_end(options);
+    row.options = options->text.data;
+    row.key = q_json_text(call->params, "key", NULL);
+    row.priority = (int)priority;
+    row.owner = call->caller->user;
+    const bool ok = ((priority >= -PRIORITY_LIMIT && priority <= PRIORITY_LIMIT) ||
+                     q_fail(err, Q_INVALID, "priority must be from %d to %d", -PRIORITY_LIMIT,
+                            PRIORITY_LIMIT)) &&
+                    (priority <= 0 || q_call_is_privileged(call, "a priority above 0", err)) &&
+                    q_buffer_ok(&options->text, err) && submit_or_price(call, &row, result, err);
+    q_writer_close(options);
+    return ok;
+}
+
+static void begin_options(const struct q_call *call, struct q_writer *options) {
+    q_writer_open(options);
+    q_put_object(options, NULL);
+    Q_JSON_EACH (option, q_json_get(call->params, "options"))
+        q_put_tree(options, option->key, option);
+}
+
 bool q_method_submit(struct q_call *call, struct q_writer *result, struct q_error *err) {
-    const struct q_json *params = call->params, *options = q_json_get(params, "options");
-    const int64_t priority = q_json_integer(params, "priority", 0);
-    if (priority < -PRIORITY_LIMIT || priority > PRIORITY_LIMIT)
-        return q_fail(err, Q_INVALID, "priority must be from %d to %d", -PRIORITY_LIMIT,
-                      PRIORITY_LIMIT);
-    if (priority > 0 && !q_call_is_privileged(call, "a priority above 0", err)) return false;
+    const struct q_json *params = call->params;
     const char *kind = q_json_text(params, "kind", "");
     const bool compares = strcmp(kind, q_job_verify.name) == 0;
     if (q_json_get(params, compares ? "destination" : "candidate"))
         return q_fail(err, Q_INVALID,
                       "verify takes a \"candidate\", and jobs that write take a \"destination\"");
+    struct q_writer options;
+    begin_options(call, &options);
+    const struct q_job_row row = {
+        .kind = kind,
+        .source = q_json_text(params, "source", ""),
+        .destination = q_json_text(params, compares ? "candidate" : "destination", NULL)};
+    return submit(call, row, &options, result, err);
+}
 
-    struct q_writer stored;
-    q_writer_open(&stored);
-    q_put_tree(&stored, NULL, options);
-    struct q_job_row row = {.kind = kind,
-                            .source = q_json_text(params, "source", ""),
-                            .destination =
-                                q_json_text(params, compares ? "candidate" : "destination", NULL),
-                            .options = options ? stored.text.data : "{}",
-                            .key = q_json_text(params, "key", NULL),
-                            .priority = (int)priority,
-                            .owner = call->caller->user};
-    const bool ok = q_buffer_ok(&stored.text, err) && submit_or_price(call, &row, result, err);
-    q_writer_close(&stored);
-    return ok;
+bool q_method_assemble(struct q_call *call, struct q_writer *result, struct q_error *err) {
+    const char *directory = q_json_text(call->params, "parts", "");
+    if (*directory != '/')
+        return q_fail(err, Q_INVALID, "\"%s\" must be an absolute path", directory);
+    const struct q_json *job = q_parts_find_job(directory, &call->arena, err),
+                        *given = q_json_get(call->params, "options");
+    if (!job) return false;
+    struct q_writer options;
+    begin_options(call, &options);
+    q_put_text(&options, "parts", directory);
+    Q_JSON_EACH (option, q_json_get(job, "options"))
+        if (option->key && !q_json_get(given, option->key) && strcmp(option->key, "parts") != 0 &&
+            strcmp(option->key, "device") != 0)
+            q_put_tree(&options, option->key, option);
+    const struct q_job_row row = {.kind = q_json_text(job, "kind", ""),
+                                  .source = q_json_text(job, "source", ""),
+                                  .destination = q_json_text(job, "second", NULL)};
+    return submit(call, row, &options, result, err);
 }
 
 void q_put_progress(const struct q_progress *progress, struct q_writer *writer) {

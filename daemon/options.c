@@ -4,6 +4,7 @@
 
 #include "common/numbers.h"
 #include "common/path.h"
+#include "daemon/part.h"
 
 const char q_usage[] =
     "Usage: quantd [OPTION]...\n"
@@ -23,12 +24,17 @@ const char q_usage[] =
 
 /* The first options set these keys. */
 static const char *const option_keys[] = {"socket", "state_dir", "threads", "idle_exit_seconds"};
-static const struct option options[] = {
-    {"socket", required_argument, NULL, 0},   {"state-dir", required_argument, NULL, 1},
-    {"threads", required_argument, NULL, 2},  {"idle-exit", required_argument, NULL, 3},
-    {"config", required_argument, NULL, 'c'}, {"gpu-module", required_argument, NULL, 'g'},
-    {"check-config", no_argument, NULL, 'k'}, {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'v'},      {0}};
+static const struct option options[] = {{"socket", required_argument, NULL, 0},
+                                        {"state-dir", required_argument, NULL, 1},
+                                        {"threads", required_argument, NULL, 2},
+                                        {"idle-exit", required_argument, NULL, 3},
+                                        {"config", required_argument, NULL, 'c'},
+                                        {"gpu-module", required_argument, NULL, 'g'},
+                                        {"check-config", no_argument, NULL, 'k'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {"version", no_argument, NULL, 'v'},
+                                        {"run-part", no_argument, NULL, 'p'},
+                                        {0}};
 
 bool q_options_read(char **argv, struct q_config *config, enum q_action *action,
                     struct q_error *err) {
@@ -46,6 +52,7 @@ bool q_options_read(char **argv, struct q_config *config, enum q_action *action,
             if (!config->gpu_module) return false;
             break;
         case 'k': *action = Q_CHECK_CONFIG; break;
+        case 'p': *action = Q_RUN_PART; break;
         case 'h': *action = Q_HELP; return true;
         case 'v': *action = Q_SHOW_VERSION; return true;
         case '?': return q_fail(err, Q_INVALID, "see `quantd --help`");
@@ -61,5 +68,6 @@ bool q_options_read(char **argv, struct q_config *config, enum q_action *action,
     for (size_t i = 0; i < Q_COUNT(values); i++)
         if (values[i] && !q_config_set(config, option_keys[i], values[i], NULL, err))
             return q_fail_in(err, "--%s", options[i].name);
+    if (*action == Q_RUN_PART) q_part_configure(config);
     return q_config_complete(config, err);
 }

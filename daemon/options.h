@@ -3,7 +3,7 @@
 
 #include "config/config.h"
 
-enum q_action { Q_SERVE, Q_CHECK_CONFIG, Q_HELP, Q_SHOW_VERSION };
+enum q_action { Q_SERVE, Q_RUN_PART, Q_CHECK_CONFIG, Q_HELP, Q_SHOW_VERSION };
 
 extern const char q_usage[];
 

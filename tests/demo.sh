@@ -33,9 +33,10 @@ show qctl compress "$model" model.qz
 show qctl decompress model.qz "$restored"
 show qctl verify "$model" "$restored"
 show qctl compress "$model" model-4bit --codec mlx
-if grep -qs '"model_type": "llama"' "$model/config.json" && [[ $# == 0 && -f $model/tokenizer.json ]]; then
+if [[ $# == 0 && $model == hf://*SmolLM2* ]]; then
     show qctl compress "$model" model.gguf --codec q4_k_m
 fi
+show qctl compress "$model" model-3bit.qz --codec trellis --bits 3.5
 show qctl query "SELECT tensor, round(bits_per_weight, 2) AS bits, round(cosine, 5) AS cosine,
     round(snr_db, 1) AS snr_db, worst_row FROM results WHERE job_id = 4 ORDER BY cosine LIMIT 5"
 

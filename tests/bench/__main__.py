@@ -11,6 +11,7 @@ from bench import (
     gguf_codecs,
     hct,
     lossless,
+    parts,
     quantize,
     scale,
     trellis,
@@ -46,6 +47,8 @@ SECTIONS = {
         trellis.trellis_error,
         trellis.trellis_speed,
         trellis.trellis_divergence,
+        parts.parts,
+        parts.huge_dry_run,
     )
 }
 

@@ -60,6 +60,22 @@ def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     with Daemon() as daemon:
         for codec in ("lossless", "tq3", "mlx", "kgroup", "hct-int4"):
             daemon.run("compress", source, folder / codec, "--codec", codec, "--force")
+        uneven = gaussian(17, 256, dtype=np.float16) * np.where(np.arange(256) % 9, 1, 8).astype(
+            np.float16
+        )
+        uneven[0, 0] = 999
+        wider = checkpoints.save(folder / "wider", {"w": uneven})
+        for bits in (2.5, 7):
+            daemon.run(
+                "compress",
+                wider,
+                folder / f"trellis-{bits}",
+                "--codec",
+                "trellis",
+                "--bits",
+                bits,
+                "--force",
+            )
     names = ["model.safetensors", "", "config.json", models.INDEX, "quantd-manifest.json"]
     names += ["model.safetensors.qz", "quantd-tensors.json", "l_weight.hct"]
     for model in folder.iterdir():

@@ -101,6 +101,8 @@ def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
         Job("from-gguf", "decompress", folder / "to-gguf"),
         Job("retention", "compress", source, {"codec": "hct-spectral", "retention": 0.45}),
         Job("target", "compress", source, {"codec": "hct-spectral", "target_cosine": 0.99}),
+        Job("trellis-size", "compress", source, {"codec": "trellis", "bits": 3.5}),
+        Job("trellis-error", "compress", with_nan, {"codec": "trellis", "target_cosine": 0.99}),
         Job("replanned", "compress", with_nan, {"codec": "mlx"}),
         Job("one-file", "compress", with_nan / "model.safetensors"),
         Job("restore", "decompress", folder / "lossless"),

@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+from collections.abc import Callable
 
 import numpy as np
 import xxhash
@@ -80,7 +81,7 @@ def lossless(block: bytes, dtype: str, count: int) -> bytes:
     return values.tobytes()
 
 
-def decode(file: bytes, layouts: set[int] | None = None) -> bytes:
+def decode(file: bytes, layouts: set[int] | None = None, trellis: Callable | None = None) -> bytes:
     """The source file. Adds the layouts that it meets to `layouts`."""
     magic, version, features, index_at, index_length, index_sum, header_sum = HEADER.unpack_from(
         file
@@ -98,14 +99,14 @@ def decode(file: bytes, layouts: set[int] | None = None) -> bytes:
             elements = math.prod([varint(index) for _ in range(varint(index))])
         else:
             dtype, elements = "U8", varint(index)
-        assert (varint(index), string(index)) == (1, b"")
+        codec = {(1, 0): lossless, (4, 1): trellis}[varint(index), len(string(index))]
         step = varint(index)
         for first in range(0, elements, step):
             if not (number := varint(index)):
                 blocks.append(file[at : (at := at + varint(index))])
                 assert xxhash.xxh3_64_intdigest(blocks[-1]).to_bytes(8, "little") == index.read(8)
             block = blocks[number - 1] if number else blocks[-1]
-            pieces.append(lossless(block, dtype, min(step, elements - first)))
+            pieces.append(codec(block, dtype, min(step, elements - first)))
     assert at == index_at
     if layouts is not None:
         layouts.update(block[0] for block in blocks)

@@ -49,8 +49,9 @@ struct q_codec {
     unsigned streams;      /* 0 for a codec that works on whole tensors, and has only `configure` */
     bool exact;            /* it keeps a source's very bytes */
     unsigned bits;         /* of a code, if that is no option */
-    bool weighs;           /* it takes an importance */
-    unsigned aims;         /* a bit for each kind of target that it takes */
+    double cost;   /* nanoseconds to code and check a weight, roughly; it evens out a job's parts */
+    bool weighs;   /* it takes an importance */
+    unsigned aims; /* a bit for each kind of target that it takes */
     /* A lossy codec is not given a tensor with a larger value, or a chunk with none above
      * `smallest`. */
     double smallest, largest, largest_f16;

@@ -72,9 +72,9 @@ static float *code_on_gpu(const struct q_coding *coding, const struct q_gpu_valu
 /* `most` keeps every scale within f16. */
 #define CODEC(codec_name, code_bits, most, ...)                                                    \
     {                                                                                              \
-        .name = (codec_name), .streams = 1, .bits = (code_bits), .largest = (most),                \
-        .largest_f16 = (most), .configure = configure, .stream_size = stream_size,                 \
-        .encode = encode, .decode = decode, __VA_ARGS__                                            \
+        .cost = (code_bits) % 8 ? 3.5 : 0.7, .name = (codec_name), .streams = 1,                   \
+        .bits = (code_bits), .largest = (most), .largest_f16 = (most), .configure = configure,     \
+        .stream_size = stream_size, .encode = encode, .decode = decode, __VA_ARGS__                \
     }
 #define WRITTEN(codec_name, code_bits, most)                                                       \
     CODEC(codec_name, code_bits, most, .container = "gguf", .weighs = true,                        \

@@ -35,16 +35,17 @@ static bool configure_groups(struct q_coding *coding, struct q_error *err) {
 
 const struct q_codec q_codec_hct_spectral = {.name = "hct-spectral",
                                              .container = "hct",
+                                             .cost = 30,
                                              .aims = 1 << Q_AIM_RETENTION | 1 << Q_AIM_COSINE,
                                              .configure = configure_spectral};
 const struct q_codec q_codec_hct_lossless = {
-    .name = "hct-lossless", .container = "hct", .configure = q_coding_has_no_options};
+    .name = "hct-lossless", .container = "hct", .cost = 4, .configure = q_coding_has_no_options};
 const struct q_codec q_codec_hct_lz4 = {
-    .name = "hct-lz4", .container = "hct", .configure = q_coding_has_no_options};
+    .name = "hct-lz4", .container = "hct", .cost = 4, .configure = q_coding_has_no_options};
 const struct q_codec q_codec_hct_int4 = {
-    .name = "hct-int4", .bits = 4, .container = "hct", .configure = configure_groups};
+    .name = "hct-int4", .bits = 4, .container = "hct", .cost = 6, .configure = configure_groups};
 const struct q_codec q_codec_hct_int8 = {
-    .name = "hct-int8", .bits = 8, .container = "hct", .configure = configure_groups};
+    .name = "hct-int8", .bits = 8, .container = "hct", .cost = 6, .configure = configure_groups};
 
 const struct q_codec q_codec_hct_zstd = {.name = "hct-zstd"},
                      q_codec_hct_low_rank = {.name = "hct-low-rank"},

@@ -18,6 +18,7 @@ static bool configure(struct q_coding *coding, struct q_error *err) {
 const struct q_codec q_codec_kgroup = {.name = "kgroup",
                                        .container = "compressed-tensors",
                                        .streams = 2,
+                                       .cost = 4.5,
                                        .weighs = true,
                                        .largest = 1e37,
                                        .largest_f16 = 32752,

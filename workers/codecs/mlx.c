@@ -15,6 +15,7 @@ static bool configure(struct q_coding *coding, struct q_error *err) {
 const struct q_codec q_codec_mlx = {.name = "mlx",
                                     .container = "mlx",
                                     .streams = 3,
+                                    .cost = 4.5,
                                     .weighs = true,
                                     .largest = 1e37,
                                     .largest_f16 = 32752,

@@ -151,6 +151,7 @@ const struct q_codec q_codec_trellis = {.name = "trellis",
                                         .id = 4,
                                         .container = "qz",
                                         .streams = 1,
+                                        .cost = 8.5,
                                         .weighs = true,
                                         .aims = 1 << Q_AIM_BITS | 1 << Q_AIM_SIZE |
                                                 1 << Q_AIM_COSINE | 1 << Q_AIM_ERROR,

@@ -69,7 +69,7 @@ static float *code_on_gpu(const struct q_coding *coding, const struct q_gpu_valu
 #define TURBOQUANT(codec_name, codec_id, code_bits)                                                \
     {                                                                                              \
         .name = (codec_name), .id = (codec_id), .container = "qz", .streams = 1,                   \
-        .bits = (code_bits), .smallest = 1e-14, .largest = 1e18, .largest_f16 = 4096,              \
+        .bits = (code_bits), .cost = 18, .smallest = 1e-14, .largest = 1e18, .largest_f16 = 4096,  \
         .configure = configure, .stream_size = stream_size, .encode = encode, .decode = decode,    \
         .code_on_gpu = code_on_gpu                                                                 \
     }

@@ -37,6 +37,8 @@ struct q_job {
     struct q_user owner;
     bool for_group; /* its outputs are the group's to write */
     int priority;
+    unsigned part;       /* of the request's parts, or 0 to assemble them */
+    const char *command; /* that runs a part, less its --part */
     double checkpoint_seconds;
     struct q_pool *pool;
     struct q_gpus *gpus;
@@ -61,6 +63,15 @@ bool q_job_vet(struct q_job *job, struct q_arena *arena, struct q_error *err);
  * stop. Whatever happens, the journal and any unpublished output stay until q_job_discard. */
 bool q_job_run(struct q_job *job, struct q_outcome *outcome, struct q_error *err);
 bool q_job_discard(const struct q_job *job, struct q_error *err);
+
+struct q_part_outcome {
+    uint64_t bytes, resumed_bytes, data_bytes;
+    double seconds;
+};
+
+/* Does what is left of the job's part, waiting while another process is at it. It uses neither the
+ * token, the journal's path nor the host's store. Fails with Q_STOPPED if told to stop. */
+bool q_job_run_part(struct q_job *job, struct q_part_outcome *outcome, struct q_error *err);
 
 /* Changes whenever the job saves its place. */
 uint64_t q_job_saved_progress(const struct q_job *job);

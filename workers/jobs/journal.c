@@ -2,10 +2,11 @@
 
 #include <stddef.h>
 
-#include "common/bytes.h"
 #include "common/checksum.h"
 #include "common/numbers.h"
 #include "common/path.h"
+
+enum { LONGEST_BATCH = 64 << 20 };
 
 /* Records are stored as they lie in memory. Only the build that wrote a journal replays it. */
 struct header {
@@ -16,9 +17,9 @@ struct batch_header {
     uint64_t length, checksum;
 };
 
-bool q_journal_open(struct q_journal *journal, const char *path, uint64_t plan_hash,
-                    struct q_error *err) {
-    *journal = (struct q_journal){.file = {.path = path, .writable = true}, .plan_hash = plan_hash};
+bool q_journal_open_to_read(struct q_journal *journal, const char *path, uint64_t plan_hash,
+                            struct q_error *err) {
+    *journal = (struct q_journal){.file.path = path, .plan_hash = plan_hash, .mode = 0600};
     struct stat status;
     struct header header;
     if (!q_path_exists(path)) return true;
@@ -33,41 +34,61 @@ bool q_journal_open(struct q_journal *journal, const char *path, uint64_t plan_h
     return true;
 }
 
+bool q_journal_open(struct q_journal *journal, const char *path, uint64_t plan_hash,
+                    struct q_error *err) {
+    const bool ok = q_journal_open_to_read(journal, path, plan_hash, err);
+    journal->file.writable = true;
+    return ok;
+}
+
 bool q_journal_reset(struct q_journal *journal, struct q_error *err) {
     journal->end = 0;
     journal->sealed = false;
     return q_path_remove_for_good(journal->file.path, err);
 }
 
-static bool replay_batch(struct q_cursor batch, q_record_visitor *visit, void *context,
-                         struct q_error *err) {
-    while (batch.left) {
-        struct q_record record;
-        size_t size;
-        const char *bytes = q_take_string(&batch, &size);
-        if (batch.overrun || size > sizeof record)
-            return q_fail(err, Q_INTERNAL, "the job's journal is damaged; retry the job");
-        memcpy(&record, bytes, size);
-        if (!visit(context, &record, err)) return false;
-    }
+static bool load_batch(struct q_journal *journal, struct q_error *err) {
+    const uint64_t size = journal->file.stamp.size,
+                   start = journal->end + sizeof(struct batch_header);
+    struct batch_header header;
+    if (size < start) return true;
+    if (!q_file_read(&journal->file, journal->end, sizeof header, &header, err)) return false;
+    if (!header.length || header.length > q_min(size - start, LONGEST_BATCH)) return true;
+    uint8_t *bytes = q_buffer_room(&journal->batch, header.length, err);
+    if (!bytes || !q_file_read(&journal->file, start, header.length, bytes, err)) return false;
+    if (q_checksum_chain(journal->end, bytes, header.length) != header.checksum) return true;
+    journal->unread = (struct q_cursor){bytes, header.length};
+    journal->end = start + header.length;
     return true;
+}
+
+static bool is_sound(const struct q_record *record, size_t size) {
+    const struct q_chunk_measure *measure = &record->measure;
+    return (record->is_damaged ? memchr(record->damage, 0, sizeof record->damage) != NULL
+                               : (uint64_t)measure->first_band + measure->band_count <= Q_BANDS) &&
+           size == q_record_size(record);
+}
+
+bool q_journal_next(struct q_journal *journal, struct q_record *record, bool *found,
+                    struct q_error *err) {
+    if (!journal->unread.left && !load_batch(journal, err)) return false;
+    *found = journal->unread.left > 0;
+    if (!*found) return true;
+    size_t size;
+    const char *bytes = q_take_string(&journal->unread, &size);
+    memset(record, 0, sizeof *record);
+    memcpy(record, bytes, q_min(size, sizeof *record));
+    return is_sound(record, size) ||
+           q_fail(err, Q_CORRUPT, "the job's journal is damaged; retry the job");
 }
 
 bool q_journal_replay(struct q_journal *journal, q_record_visitor *visit, void *context,
                       struct q_error *err) {
-    const uint64_t size = journal->file.stamp.size;
-    struct batch_header header;
-    while (size - journal->end >= sizeof header) {
-        const uint64_t start = journal->end + sizeof header;
-        if (!q_file_read(&journal->file, journal->end, sizeof header, &header, err)) return false;
-        if (header.length > size - start) break;
-        uint8_t *bytes = q_buffer_room(&journal->batch, header.length, err);
-        if (!bytes || !q_file_read(&journal->file, start, header.length, bytes, err)) return false;
-        if (q_checksum_chain(journal->end, bytes, header.length) != header.checksum) break;
-        if (!replay_batch((struct q_cursor){bytes, header.length}, visit, context, err))
+    struct q_record record;
+    for (bool found = true; found;)
+        if (!q_journal_next(journal, &record, &found, err) ||
+            (found && !visit(context, &record, err)))
             return false;
-        journal->end = start + header.length;
-    }
     return q_file_truncate(&journal->file, journal->end, err);
 }
 
@@ -83,8 +104,8 @@ static bool write_header(struct q_journal *journal, struct q_error *err) {
 }
 
 static bool create(struct q_journal *journal, struct q_error *err) {
-    const bool ok = q_file_create(&journal->file, 0600, err) && write_header(journal, err) &&
-                    q_path_sync_name(journal->file.path, err);
+    const bool ok = q_file_create(&journal->file, journal->mode, err) &&
+                    write_header(journal, err) && q_path_sync_name(journal->file.path, err);
     journal->end = ok ? sizeof(struct header) : 0;
     return ok;
 }

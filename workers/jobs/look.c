@@ -31,7 +31,7 @@ bool q_survey_values(const struct q_values *values, struct q_sums *sums, struct 
 /* As it lies in its file. */
 struct findings {
     uint64_t checksum, plan_hash, next;
-    bool unfit[]; /* by item */
+    uint8_t unfit[]; /* by item */
 };
 
 struct look {
@@ -60,6 +60,7 @@ static bool look_at(void *context, uint64_t number, struct q_buffer *held,
 }
 
 const char *q_look_path(const struct q_job *job, struct q_arena *arena, struct q_error *err) {
+    if (job->request.parts) return q_path_join(arena, job->request.parts, "look", err);
     return q_arena_printf(arena, err, "%s.look", job->journal_path);
 }
 
@@ -81,7 +82,7 @@ static bool prepare(struct look *look, struct q_plan *plan, const struct q_job *
                     struct q_error *err) {
     *look = (struct look){plan,
                           q_arena_alloc(&plan->arena, plan->item_count, sizeof *look->unfit, err),
-                          {q_look_path(job, &plan->arena, err), true},
+                          {q_look_path(job, &plan->arena, err), !job->request.parts || job->part},
                           .size = sizeof *look->saved + plan->item_count};
     look->saved = q_arena_alloc(&plan->arena, look->size, 1, err);
     return look->unfit && look->file.path && look->saved;
@@ -109,6 +110,7 @@ static bool finish(struct look *look, const struct q_job *job, const struct q_te
     q_residency_release(&residency);
     for (size_t i = 0; i < plan->item_count; i++)
         if (look->unfit[i]) ((struct q_tensor *)plan->items[i].reference)->unfit = true;
+    plan->was_looked_at = ok;
     return ok && q_plan_again(plan, err);
 }
 
@@ -117,7 +119,7 @@ bool q_look_and_replan(struct q_plan *plan, const struct q_job *job, const struc
     struct look look;
     if (!prepare(&look, plan, job, err)) return false;
     look.saved->plan_hash = q_plan_hash(plan);
-    return q_file_create(&look.file, 0600, err) && save(&look, 0, err) &&
+    return q_file_create(&look.file, job->part ? 0666 : 0600, err) && save(&look, 0, err) &&
            q_path_sync_name(look.file.path, err) && finish(&look, job, team, err);
 }
 
@@ -127,9 +129,11 @@ bool q_look_go_on(struct q_plan *plan, const struct q_job *job, const struct q_t
     if (!prepare(&look, plan, job, err)) return false;
     if (!q_path_exists(look.file.path)) return true;
     if (!q_file_read(&look.file, 0, look.size, look.saved, err)) return err->code == Q_TRUNCATED;
-    if (look.saved->checksum != checksum_of(&look) || look.saved->plan_hash != q_plan_hash(plan))
+    if (look.saved->checksum != checksum_of(&look) || look.saved->next > plan->chunk_count ||
+        (!look.file.writable && look.saved->next < plan->chunk_count) ||
+        look.saved->plan_hash != q_plan_hash(plan))
         return true;
     for (size_t i = 0; i < plan->item_count; i++)
-        look.unfit[i] = look.saved->unfit[i];
+        look.unfit[i] = look.saved->unfit[i] && q_coding_is_lossy(&plan->items[i].coding);
     return finish(&look, job, team, err);
 }

@@ -66,6 +66,7 @@ struct q_plan {
     struct q_planned_output *outputs;
     size_t output_count, output_capacity;
     bool to_directory, with_manifest;
+    bool was_looked_at; /* for unfit tensors, and made again */
 
     uint64_t promised_bytes;        /* of its weight files, if the job has a size to meet */
     uint64_t chunk_count, bytes;    /* to read, counting one side */

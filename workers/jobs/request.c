@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/endpoint.h"
 #include "common/numbers.h"
 
 static const struct q_job_kind *const kinds[] = {&q_job_compress, &q_job_decompress, &q_job_verify,
@@ -15,7 +16,7 @@ static const struct q_job_kind *const kinds[] = {&q_job_compress, &q_job_decompr
 static const struct q_field shared_options[] = {
     {"min_cosine", Q_FIELD_REAL},    {"max_mse", Q_FIELD_REAL}, {"max_relative_mse", Q_FIELD_REAL},
     {"max_abs_error", Q_FIELD_REAL}, {"device", Q_FIELD_TEXT},  {"force", Q_FIELD_FLAG},
-    {"strict", Q_FIELD_FLAG},
+    {"strict", Q_FIELD_FLAG},        {"parts", Q_FIELD_TEXT},   {"part_count", Q_FIELD_INTEGER},
 };
 
 static bool check_options(const struct q_job_kind *kind, const struct q_json *options,
@@ -63,6 +64,18 @@ static bool check_path(const char *path, struct q_error *err) {
     return *path == '/' || q_fail(err, Q_INVALID, "\"%s\" must be an absolute path", path);
 }
 
+static bool parse_parts(struct q_request *request, struct q_error *err) {
+    const int64_t count = q_json_integer(request->options, "part_count", 0);
+    request->parts = q_json_text(request->options, "parts", NULL);
+    request->part_count = (unsigned)count;
+    if (!request->parts) return true;
+    if (!request->kind->has_reference)
+        return q_fail(err, Q_INVALID, "%s does not run in parts", request->kind->name);
+    return check_path(request->parts, err) &&
+           ((count >= 1 && count <= Q_MOST_PARTS) ||
+            q_fail(err, Q_LIMIT, "a job has from 1 to %d parts", Q_MOST_PARTS));
+}
+
 bool q_request_parse(struct q_request *request, const char *kind_name, const char *source,
                      const char *second, const struct q_json *options, struct q_error *err) {
     const struct q_job_kind *kind = NULL;
@@ -90,7 +103,7 @@ bool q_request_parse(struct q_request *request, const char *kind_name, const cha
         .partial = q_json_flag(options, "partial"),
     };
     if (!check_path(source, err) || (second && !check_path(second, err)) ||
-        !check_options(kind, options, err) ||
+        !check_options(kind, options, err) || !parse_parts(request, err) ||
         (request->importance && !check_path(request->importance, err)) ||
         !q_request_parse_gates(request, options, err) ||
         !q_device_named(q_json_text(options, "device", "auto"), &request->device, err) ||

@@ -31,6 +31,8 @@ struct q_request {
     const struct q_job_kind *kind;
     const char *reference, *candidate, *destination; /* absolute, or NULL if the kind has none */
     const char *importance;                          /* the same */
+    const char *parts; /* the same: the directory of a job that is run in parts */
+    unsigned part_count;
     const struct q_codec *codec;
     enum q_device device;
     bool has_dtype;

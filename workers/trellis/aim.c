@@ -5,7 +5,7 @@
 #include "workers/trellis/encode.h"
 #include "workers/trellis/octaves.h"
 
-enum { MOST_TRIALS = 10 };
+enum { MOST_TRIALS = 12 };
 /* The search leaves this much squared error, in steps. Plain rounding would leave a third. */
 static const double NOISE = 0.2478;
 /* Of a Gaussian: its deviation over its mean magnitude, and 2 pi e. */
@@ -79,6 +79,12 @@ void q_trellis_meet_size(struct q_trellis_draft *draft, size_t allowance, struct
     out->length = 0;
     for (int trial = 0; trial < MOST_TRIALS; trial++) {
         const size_t length = q_trellis_write(draft, q_exp2(hunt.at));
+        /* Among many zeros, one more raw bit makes the length jump, and the allowance may lie in
+         * the gap. */
+        if (length <= allowance && !out->length) {
+            draft->most_raw_bits = q_trellis_raw_bits(draft, q_exp2(hunt.at));
+            hunt = hunt_from(hunt.at, 1, finest_step(draft), coarsest_step(draft));
+        }
         if (length <= allowance && length > out->length) keep(draft, length, out);
         if ((double)out->length >= enough && out->length) return;
         if (!move_on(&hunt, ((double)length - wanted) * 8 / (double)draft->source->count)) break;

@@ -50,7 +50,11 @@ bool q_trellis_begin(struct q_trellis_draft *draft, const struct q_values *sourc
         FIXED_FIELDS + 12 * padded + 5 * line + lines + Q_SEARCH_ROOM + block_room, err);
     if (!room) return false;
     room += -(uintptr_t)room % 64;
-    *draft = (struct q_trellis_draft){source, scratch, padded, .scales = {line, lines},
+    *draft = (struct q_trellis_draft){source,
+                                      scratch,
+                                      padded,
+                                      .scales = {line, lines},
+                                      .most_raw_bits = Q_MOST_RAW_BITS,
                                       .block_room = block_room};
     draft->values = carve(&room, padded * sizeof(float));
     draft->integers = carve(&room, padded * sizeof(int32_t));
@@ -90,13 +94,17 @@ struct census {
     uint32_t counts[Q_SYMBOLS];
 };
 
-static void take_census(struct q_trellis_draft *draft, double step, struct census *census) {
+unsigned q_trellis_raw_bits(const struct q_trellis_draft *draft, double step) {
     /* Above this, a table costs more than the slope across raw bits does. */
     enum { MEAN_BYTE = 10 };
-    census->raw_bits = 0;
-    while (census->raw_bits < Q_MOST_RAW_BITS &&
-           draft->mean_magnitude / (2 * step) > MEAN_BYTE << census->raw_bits)
-        census->raw_bits++;
+    unsigned bits = 0;
+    while (bits < draft->most_raw_bits && draft->mean_magnitude / (2 * step) > MEAN_BYTE << bits)
+        bits++;
+    return bits;
+}
+
+static void take_census(struct q_trellis_draft *draft, double step, struct census *census) {
+    census->raw_bits = q_trellis_raw_bits(draft, step);
     census->residuals = draft->scratch->kernels->trellis.settle(
         draft->integers, draft->classes, draft->padded, census->raw_bits, draft->symbols);
     /* Apart, so that a run of one symbol does not wait for its own count. */

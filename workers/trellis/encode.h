@@ -16,6 +16,7 @@ struct q_trellis_draft {
     double mean_square_scale;
     float *factors; /* a line of them */
 
+    unsigned most_raw_bits;
     int32_t *integers;
     uint16_t *symbols;
     uint8_t *phases, *classes, *search_room;
@@ -29,6 +30,7 @@ bool q_trellis_begin(struct q_trellis_draft *draft, const struct q_values *sourc
 /* Fills in the scales, and the three figures after them. */
 void q_trellis_choose_scales(struct q_trellis_draft *draft, bool spare_columns);
 
+unsigned q_trellis_raw_bits(const struct q_trellis_draft *draft, double step);
 /* Fills in the phases for a step, which may be infinite. */
 void q_trellis_place(struct q_trellis_draft *draft, double step);
 /* About the block's length, at a third of the cost, as if there were no trellis. */
