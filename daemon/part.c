@@ -129,8 +129,11 @@ static void answer(struct q_daemon *daemon) {
     struct q_part_outcome outcome;
     struct q_error err;
     struct q_writer reply;
-    const bool ok = read_request(&job, arena, &err) && q_job_vet(&job, arena, &err) &&
-                    run_watched(&job, &outcome, &err);
+    pthread_t gpu_start;
+    bool ok = read_request(&job, arena, &err);
+    if (job.request.device == Q_DEVICE_CPU) daemon->config.gpus = 0;
+    const bool started = ok && q_gpu_start(daemon, &gpu_start, &err);
+    ok = started && q_job_vet(&job, arena, &err) && run_watched(&job, &outcome, &err);
     begin_message(&reply, NULL, ok ? "result" : "error");
     if (ok) {
         q_put_count(&reply, "threads", q_pool_threads(job.pool));
@@ -144,6 +147,8 @@ static void answer(struct q_daemon *daemon) {
         q_put_text(&reply, "code", q_code_name(err.code));
     }
     send_line(&reply);
+    daemon->queue.stopping = true;
+    if (started) pthread_join(gpu_start, NULL);
 }
 
 bool q_part_serve(struct q_daemon *daemon, struct q_error *err) {
@@ -155,13 +160,7 @@ bool q_part_serve(struct q_daemon *daemon, struct q_error *err) {
     if (!pool) return false;
     q_queue_init(&daemon->queue, config, NULL, pool, &daemon->gpus, NULL);
     q_budget_set_limit(&daemon->queue.budget, (uint64_t)config->memory_mib * Q_MIB);
-    pthread_t gpu_start;
-    const bool ok = q_gpu_start(daemon, &gpu_start, err);
-    if (ok) {
-        answer(daemon);
-        daemon->queue.stopping = true;
-        pthread_join(gpu_start, NULL);
-    }
+    answer(daemon);
     q_pool_stop(pool);
-    return ok;
+    return true;
 }

@@ -88,6 +88,14 @@ def test_each_architecture_with_mixed_widths(daemon, architecture, check):
     check(daemon, source, "--recipe", "r.yaml")
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_transformers_loads_what_trellis_restores(daemon, architecture):
+    source = make(architecture, torch.bfloat16)
+    daemon.run("compress", source, "out", "--codec", "trellis", "--target-relative-mse", 1e-5)
+    daemon.run("decompress", "out", "twin")
+    assert_close(torch_logits("twin"), torch_logits(source), 0.05)
+
+
 def test_experts_are_laid_out_as_rawint4_reads_them(daemon):
     daemon.run("compress", make("qwen3_moe", torch.float16), "out", "--codec", "kgroup")
     tensors = checkpoints.stored(Path("out"))
