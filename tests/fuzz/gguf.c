@@ -15,7 +15,7 @@ static void plan_compressing(const char *source, const char *options) {
     if (!q_request_parse(&request, "compress", source, "/never-written",
                          q_json_parse(options, strlen(options), &arena, &err), &err))
         abort();
-    if (q_plan_begin(&plan, &request, &err)) q_plan_complete(&plan, &err);
+    if (q_plan_begin(&plan, &request, &err)) q_plan_complete(&plan, NULL, &err);
     q_plan_close(&plan);
     q_arena_free(&arena);
 }

@@ -78,7 +78,8 @@ void fuzz_model(const char *path) {
                                       : path,
                              NULL, &err))
             abort();
-        const bool planned = q_plan_begin(&plan, &request, &err) && q_plan_complete(&plan, &err);
+        const bool planned =
+            q_plan_begin(&plan, &request, &err) && q_plan_complete(&plan, NULL, &err);
         for (size_t item = 0; planned && i == 0 && item < q_min(MOST_ITEMS, plan.item_count);
              item++)
             work_on(&plan, &plan.items[item], &residency);
