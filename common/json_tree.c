@@ -67,11 +67,8 @@ double q_json_real(const struct q_json *object, const char *key, double otherwis
 
 int64_t q_json_integer(const struct q_json *object, const char *key, int64_t otherwise) {
     int64_t value;
-    const char *text = q_json_text(object, key, "");
-    if (q_parse_integer(text, INT64_MIN, INT64_MAX, &value)) return value;
-    /* Some tools write 4 as 4.0. */
-    const double real = q_json_real(object, key, 0.5);
-    return real == floor(real) && fabs(real) < 0x1p53 ? (int64_t)real : otherwise;
+    return q_parse_whole(q_json_text(object, key, ""), INT64_MIN, INT64_MAX, &value) ? value
+                                                                                     : otherwise;
 }
 
 bool q_json_flag(const struct q_json *object, const char *key) {

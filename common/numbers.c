@@ -20,6 +20,14 @@ bool q_parse_real(const char *text, double *value) {
     return end != text && *end == '\0' && isfinite(*value);
 }
 
+bool q_parse_whole(const char *text, int64_t least, int64_t most, int64_t *value) {
+    double real;
+    if (q_parse_integer(text, least, most, value)) return true;
+    if (!q_parse_real(text, &real) || real != floor(real) || fabs(real) >= 0x1p53) return false;
+    *value = (int64_t)real;
+    return *value >= least && *value <= most;
+}
+
 bool q_parse_size(const char *text, int64_t *bytes) {
     static const char prefixes[] = "kmgt";
     char *end;

@@ -37,6 +37,8 @@ static inline bool q_multiply(uint64_t a, uint64_t b, uint64_t *product) {
 
 /* True when all of `text` is one decimal integer from `least` to `most`. */
 bool q_parse_integer(const char *text, int64_t least, int64_t most, int64_t *value);
+/* The same, but it also takes 4.0, as some tools write 4. */
+bool q_parse_whole(const char *text, int64_t least, int64_t most, int64_t *value);
 /* True when all of `text` is one finite number. */
 bool q_parse_real(const char *text, double *value);
 /* The same for a size such as "1000", "4GB" or "1.5 GiB". */

@@ -278,10 +278,25 @@ def test_weights_that_do_not_fit_their_config(daemon, tensors, changes, word):
 def test_files_as_editors_save_them(daemon, llama):
     daemon.run("compress", llama, "clean.gguf", "--codec", "q8_0")
     for path in llama.glob("*.json"):
-        text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False)
+        text = json.dumps(
+            json.loads(path.read_text(), parse_int=float), indent="\t", ensure_ascii=False
+        )
         path.write_bytes(("\ufeff" + text + "\n\n").replace("\n", "\r\n").encode())
     daemon.run("compress", llama, "edited.gguf", "--codec", "q8_0")
     assert Path("edited.gguf").read_bytes() == Path("clean.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rope_theta": "n/a"},
+        {"rms_norm_eps": float("inf")},
+        {"rope_scaling": {"type": "llama3", "factor": []}},
+    ],
+)
+def test_a_mistyped_setting_does_not_get_the_default(refused, changes):
+    source = ggufs.save_llama(Path("llama"), **changes)
+    refused("compress", source, "m.gguf", "--codec", "q8_0", code="corrupt", words=["no usable"])
 
 
 IMPORTANCE = np.where(np.arange(256) % 16 == 3, 100.0, 1)

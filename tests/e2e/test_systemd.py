@@ -235,7 +235,7 @@ def test_completion_and_manual_pages(stage):
     assert complete("res") == ["results", "resume"]
     assert complete("rm", "--o") == ["--older-than"]
     assert complete("compress", "a", "b", "--codec", "hct-i") == ["hct-int4", "hct-int8"]
-    assert complete("compress", "--codec", "")[:3] == ["lossless", "tq3", "tq4"]
+    assert complete("compress", "--codec", "")[:3] == ["lossless", "trellis", "tq3"]
     assert "\\-\\-older\\-than" in (share / "man/man1/qctl.1").read_text()
     assert "retention_days" in (share / "man/man5/quantd.yaml.5").read_text()
 

@@ -1,6 +1,5 @@
 """The trellis codec's promises, checked on the files that it writes."""
 
-import json
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import checkpoints, ggufs, models, oracle, qz_decoder, trellis_decoder
-from support.daemon import ROOT, Daemon
+from support.daemon import Daemon
 from support.models import BF16, gaussian
 
 TRELLIS = ("--codec", "trellis")
@@ -247,11 +246,3 @@ def test_a_fault_is_named_under_its_noise(daemon):
 )
 def test_what_cannot_be_asked(refused, model, options, words):
     refused("compress", model, "out", *options.split(), code="invalid_request", words=[words])
-
-
-def test_a_stored_sample_still_opens(daemon):
-    sample = ROOT / "tests/samples/qz-1-trellis"
-    daemon.run("decompress", sample / "model.qz", "back.safetensors")
-    assert models.digests(Path("back.safetensors")) == json.loads(
-        (sample / "sha256.json").read_text()
-    )

@@ -1,4 +1,4 @@
-#include "workers/jobs/measure.h"
+#include "workers/diagnosis/measure.h"
 #include "common/numbers.h"
 #include "tests/support/testing.h"
 

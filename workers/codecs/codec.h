@@ -34,6 +34,10 @@ struct q_values {
     const float *importance;       /* NULL, or a weight for each value's error */
 };
 
+/* A copy as f32, in that room. */
+float *q_values_widen(const struct q_values *values, enum q_room room, struct q_scratch *scratch,
+                      struct q_error *err);
+
 struct q_stream {
     uint8_t *bytes;
     size_t length;
@@ -49,6 +53,8 @@ struct q_codec {
     unsigned streams;      /* 0 for a codec that works on whole tensors, and has only `configure` */
     bool exact;            /* it keeps a source's very bytes */
     unsigned bits;         /* of a code, if that is no option */
+    unsigned reach;        /* how many values may share a step, if that is more than a block */
+    unsigned overhead;     /* bytes that a chunk takes however few its values */
     double cost;   /* nanoseconds to code and check a weight, roughly; it evens out a job's parts */
     bool weighs;   /* it takes an importance */
     unsigned aims; /* a bit for each kind of target that it takes */

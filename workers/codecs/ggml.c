@@ -33,9 +33,8 @@ static bool encode(const struct q_coding *coding, const struct q_values *values,
     struct q_block_source source = {values->data, Q_FLOAT_F32, values->count, values->importance,
                                     coding->plain};
     if (!q_dtype_as_float(values->dtype, &source.type)) {
-        float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, values->count * sizeof *wide, err);
+        float *wide = q_values_widen(values, Q_ROOM_FIRST, scratch, err);
         if (!wide) return false;
-        q_dtype_widen(scratch->kernels, values->dtype, values->data, values->count, wide);
         source = (struct q_block_source){wide, Q_FLOAT_F32, values->count, values->importance,
                                          coding->plain};
     }

@@ -24,11 +24,10 @@ bool q_groups_encode(const struct q_coding *coding, const struct q_values *value
     const struct q_kernels *kernels = scratch->kernels;
     const struct q_grid grid = grid_of(coding);
     const size_t groups = values->count / grid.group;
-    float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, values->count * sizeof *wide, err);
+    float *wide = q_values_widen(values, Q_ROOM_FIRST, scratch, err);
     float *scales = q_scratch_room(scratch, Q_ROOM_SECOND, 2 * groups * sizeof *scales, err);
     if (!wide || !scales) return false;
     float *biases = scales + groups;
-    q_dtype_widen(kernels, values->dtype, values->data, values->count, wide);
     kernels->fit(&grid, wide, values->importance, groups, scales, biases);
     if (!grid.plain) q_find_exact_grids(&grid, values, wide, scales, biases);
     kernels->quantize(&grid, wide, groups, scales, biases, streams[CODES].bytes);

@@ -151,6 +151,8 @@ const struct q_codec q_codec_trellis = {.name = "trellis",
                                         .id = 4,
                                         .container = "qz",
                                         .streams = 1,
+                                        .reach = 4096,
+                                        .overhead = Q_TRELLIS_OVERHEAD,
                                         .cost = 8.5,
                                         .weighs = true,
                                         .aims = 1 << Q_AIM_BITS | 1 << Q_AIM_SIZE |

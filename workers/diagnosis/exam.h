@@ -2,8 +2,8 @@
  * that leaves the least error unexplained is named. All of it runs on one thread, in a few MB. */
 #pragma once
 
+#include "workers/diagnosis/measure.h"
 #include "workers/diagnosis/reader.h"
-#include "workers/jobs/measure.h"
 
 struct q_fault {
     const char *diagnosis; /* NULL if none was found; "noise" only warns */

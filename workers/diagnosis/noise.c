@@ -4,20 +4,17 @@
 
 #include "common/numbers.h"
 #include "workers/codecs/hct.h"
-#include "workers/codecs/trellis.h"
 #include "workers/formats/quantized.h"
 
 /* The reach where a codec does not say. It covers every usual group. */
 enum { USUAL_REACH = 256 };
-/* A trellis step serves a whole row. */
-enum { TRELLIS_REACH = 4096 };
 
 struct q_noise q_noise_of_coding(const struct q_coding *coding) {
     struct q_noise noise = {Q_NOISE_UNKNOWN, 0, USUAL_REACH, q_coding_plain_dtype(coding)};
     if (!q_coding_is_lossy(coding)) return noise;
     noise.bits = coding->bits ? coding->bits : coding->codec->bits;
     if (coding->block > 1) noise.reach = coding->block;
-    if (coding->codec == &q_codec_trellis) noise.reach = TRELLIS_REACH;
+    if (coding->codec->reach) noise.reach = coding->codec->reach;
     if (noise.bits)
         noise.kind = Q_NOISE_GROUPED;
     else if (coding->codec->streams)

@@ -181,8 +181,8 @@ static void read_block_size(const struct q_json *config, struct q_quantized *wei
         if (!size) size = q_json_get(q_json_get(group, "weights"), "block_structure");
     int64_t rows, columns;
     const bool given = size && size->count == 2 &&
-                       q_parse_integer(size->first->text, 1, LONGEST_ROW, &rows) &&
-                       q_parse_integer(size->first->next->text, 1, LONGEST_ROW, &columns);
+                       q_parse_whole(size->first->text, 1, LONGEST_ROW, &rows) &&
+                       q_parse_whole(size->first->next->text, 1, LONGEST_ROW, &columns);
     weight->block_rows = given ? (uint64_t)rows : USUAL_FP8_BLOCK;
     weight->group = given ? (uint64_t)columns : USUAL_FP8_BLOCK;
 }

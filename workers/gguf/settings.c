@@ -82,8 +82,31 @@ static bool put_size(struct q_gguf_keys *keys, const char *prefix, struct size s
                   size.setting);
 }
 
+/* Each has a default, which must not stand in for a value that is mistyped. */
+static bool check_numbers(const struct q_json *holder, struct q_error *err) {
+    static const char *const names[] = {"rope_theta",
+                                        "rms_norm_eps",
+                                        "head_dim",
+                                        "num_key_value_heads",
+                                        "partial_rotary_factor",
+                                        "factor",
+                                        "low_freq_factor",
+                                        "high_freq_factor",
+                                        "original_max_position_embeddings",
+                                        "beta_fast",
+                                        "beta_slow"};
+    for (size_t i = 0; i < Q_COUNT(names); i++)
+        if (q_json_get(holder, names[i]) && !(q_json_real(holder, names[i], 0) > 0))
+            return q_fail(err, Q_CORRUPT,
+                          "config.json has no usable %s, as \"%.100s\" is no number above 0; mend "
+                          "it, or download it again",
+                          names[i], q_json_text(holder, names[i], ""));
+    return true;
+}
+
 static bool put_family(struct q_gguf_keys *keys, const char *prefix, const struct q_json *config,
                        struct q_error *err) {
+    if (!check_numbers(config, err) || !check_numbers(rope_of(config), err)) return false;
     if (strcmp(q_json_text(config, "hidden_act", "silu"), "silu") != 0)
         return refuse("hidden_act", q_json_text(config, "hidden_act", ""), err);
     if (q_json_flag(config, "use_sliding_window")) return refuse("use_sliding_window", "true", err);

@@ -121,7 +121,7 @@ static bool place_added(struct tokenizer *tokenizer, const struct q_json *added,
 
 static int64_t id_in(const char *text) {
     int64_t id;
-    return text && q_parse_integer(text, 0, INT32_MAX, &id) ? id : -1;
+    return text && q_parse_whole(text, 0, INT32_MAX, &id) ? id : -1;
 }
 
 static bool put_tokens(struct q_gguf_keys *keys, struct tokenizer *tokenizer, struct q_error *err) {

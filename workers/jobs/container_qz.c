@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "common/numbers.h"
-#include "workers/codecs/trellis.h"
 #include "workers/hct/hct.h"
 #include "workers/jobs/containers.h"
 #include "workers/jobs/recipe.h"
@@ -15,7 +14,8 @@ static struct q_item item_for(const struct q_plan *plan, const struct q_tensor *
         item = q_recipe_item(plan, tensor, Q_F32);
     if (q_coding_is_lossy(&item.coding) && !q_dtype_as_float(tensor->coding.dtype, &unused))
         q_item_keep(&item, "it is not f32, f16 or bf16");
-    if (item.coding.aim && q_tensor_bytes(tensor) <= (uint64_t)2 * Q_TRELLIS_OVERHEAD)
+    if (q_coding_is_lossy(&item.coding) &&
+        q_tensor_bytes(tensor) <= (uint64_t)2 * item.coding.codec->overhead)
         q_item_keep(&item, "it is too small to gain");
     if (!q_coding_is_lossy(&item.coding))
         item.coding = (struct q_coding){&q_codec_lossless, tensor->coding.dtype};

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "common/numbers.h"
-#include "workers/codecs/trellis.h"
 #include "workers/jobs/job.h"
 #include "workers/jobs/residency.h"
 
@@ -74,9 +73,9 @@ static struct sizes add_up(const struct q_plan *plan) {
             if (q_tensor_in_model(tensor)) sizes.packed_tensors += bytes;
             sizes.packed += bytes;
             /* An index entry for the tensor, and one with the codec's overhead for each chunk. */
-            sizes.at_most += coded + 256 +
-                             (item->coding.aim ? 32 + Q_TRELLIS_OVERHEAD : 32) *
-                                 q_divide_up(tensor->elements, item->step);
+            sizes.at_most +=
+                coded + 256 +
+                (32 + item->coding.codec->overhead) * q_divide_up(tensor->elements, item->step);
         } else {
             sizes.planned += coded;
             if (q_tensor_in_model(tensor)) sizes.stored += coded;

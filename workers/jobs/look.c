@@ -17,13 +17,10 @@ bool q_coding_takes(const struct q_coding *coding, const struct q_sums *sums) {
 bool q_survey_values(const struct q_values *values, struct q_sums *sums, struct q_scratch *scratch,
                      struct q_error *err) {
     enum q_float type;
-    const void *data = values->data;
-    if (!q_dtype_as_float(values->dtype, &type)) {
-        float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, values->count * sizeof *wide, err);
-        if (!wide) return false;
-        q_dtype_widen(scratch->kernels, values->dtype, data, values->count, wide);
-        data = wide;
-    }
+    const void *data = q_dtype_as_float(values->dtype, &type)
+                           ? values->data
+                           : q_values_widen(values, Q_ROOM_FIRST, scratch, err);
+    if (!data) return false;
     scratch->kernels->survey[type](data, values->count, sums);
     return true;
 }

@@ -3,8 +3,8 @@
  */
 #pragma once
 
+#include "workers/diagnosis/measure.h"
 #include "workers/formats/model.h"
-#include "workers/jobs/measure.h"
 #include "workers/jobs/request.h"
 #include "workers/pool/team.h"
 

@@ -50,9 +50,8 @@ void q_suit_matmul_kernels(struct q_packed *packed) {
 
 static bool multiply_values(const struct q_values *values, const float *x, float *out,
                             struct q_scratch *scratch, struct q_error *err) {
-    float *wide = q_scratch_room(scratch, Q_ROOM_FIRST, values->count * sizeof *wide, err);
+    float *wide = q_values_widen(values, Q_ROOM_FIRST, scratch, err);
     if (!wide) return false;
-    q_dtype_widen(scratch->kernels, values->dtype, values->data, values->count, wide);
     scratch->kernels->matmul_f32(wide, values->count / values->columns, values->columns, x,
                                  Q_ACTIVATION_ROWS, out);
     return true;

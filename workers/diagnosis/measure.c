@@ -1,4 +1,4 @@
-#include "workers/jobs/measure.h"
+#include "workers/diagnosis/measure.h"
 
 #include <string.h>
 
@@ -188,9 +188,8 @@ static bool prepare(struct q_values *values, enum q_room room, struct q_scratch 
         values->count *= 2;
     }
     if (q_dtype_as_float(values->dtype, &type) || !q_dtype_fits_f32(values->dtype)) return true;
-    float *wide = q_scratch_room(scratch, room, values->count * sizeof *wide, err);
+    float *wide = q_values_widen(values, room, scratch, err);
     if (!wide) return false;
-    q_dtype_widen(scratch->kernels, values->dtype, values->data, values->count, wide);
     values->data = wide;
     values->dtype = Q_F32;
     return true;
