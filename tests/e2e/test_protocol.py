@@ -62,6 +62,9 @@ def test_every_method_keeps_to_the_schema(daemon, model, endless, sanitized):
         assert (
             call("diff", before=before, after=call("wait")["job"])["rows"][0]["change"] == "worse"
         )
+        daemon.run("compress", model, "joined.qz", "--part", "1/1", "--parts", "parts")
+        call("assemble", parts=str(Path("parts").absolute()), options={"force": True})
+        call("wait")
         call("inspect", model=model)
         call("inspect", model=model, tensor="model.norm.weight", against=model)
         call("query", sql=MANY_ROWS.format("LIMIT 30000"))
