@@ -86,9 +86,9 @@ static inline bytes input_into(bytes states, const uint8_t *zeros) {
     for (size_t i = 0; i < OCTETS; i++)
         octets[i] = load(zeros + i * Q_LANES);
 #pragma GCC unroll 4
-    for (int bit = 3; bit < 7; bit++)
+    for (int bit = 3, left = OCTETS / 2; bit < 7; bit++, left /= 2)
 #pragma GCC unroll 8
-        for (size_t i = 0; i < (size_t)OCTETS >> (bit - 2); i++)
+        for (size_t i = 0; i < (size_t)left; i++)
             octets[i] = _mm256_blendv_epi8(octets[2 * i], octets[2 * i + 1],
                                            _mm256_slli_epi16(states, 7 - bit));
     const bytes own = _mm256_shuffle_epi8(_mm256_set1_epi64x((int64_t)0x8040201008040201), states);
