@@ -213,7 +213,7 @@ def test_the_bytes_are_the_same_on_any_kernels_and_threads(daemon):
 @pytest.mark.parametrize("target", [("--bits", 2.5), ("--target-cosine", 0.999)])
 def test_a_gpu_searches_to_the_same_bytes(gpu, sanitized, target):
     rows = 9 if sanitized else 70  # the latter is more than one run of the search
-    source = models.save(Path("w.safetensors"), {"w": gaussian(rows, 555), "b": gaussian(500)})
+    source = models.save(Path("w.safetensors"), {"w": gaussian(rows, 555), "b": gaussian(50)})
     found = gpu.same_as_cpu("compress", source, "w.qz", *TRELLIS, *target)
     assert (found["w"]["device"], found["b"]["device"]) == ("gpu0", "cpu")
 
