@@ -60,6 +60,11 @@ bool q_file_create(struct q_file *file, mode_t mode, struct q_error *err) {
     return give_back(file, descriptor, NULL, err);
 }
 
+void q_file_uncache(const struct q_file *file, uint64_t offset, uint64_t length) {
+    if (file->held && length)
+        posix_fadvise(file->descriptor, (off_t)offset, (off_t)length, POSIX_FADV_DONTNEED);
+}
+
 bool q_file_try_lock(const char *path, int *lock, struct q_error *err) {
     struct q_file file = {path};
     *lock = -1;

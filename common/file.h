@@ -44,6 +44,9 @@ bool q_file_sync(const struct q_file *file, struct q_error *err);
  * which matters as not even exiting interrupts one. */
 bool q_file_write_back(const struct q_file *file, struct q_error *err);
 
+/* A hint that these bytes of a held file will not be read again. */
+void q_file_uncache(const struct q_file *file, uint64_t offset, uint64_t length);
+
 /* Makes the file if need be. `lock` is -1 if another holds it, or else a descriptor to close. */
 bool q_file_try_lock(const char *path, int *lock, struct q_error *err);
 

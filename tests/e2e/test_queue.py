@@ -212,6 +212,7 @@ def test_what_each_state_allows(daemon, model, endless):
     assert daemon.json("check", model)["job"] > running
 
 
+@pytest.mark.heavy
 def test_a_lossy_job_that_planned_again_resumes_that_plan(daemon, long_model):
     with long_model.open("r+b") as file:
         file.seek(8 + int.from_bytes(file.read(8), "little"))

@@ -150,8 +150,13 @@ bool q_gather_read(const struct q_gathering *gathering, struct q_whereabouts whe
                    struct q_chunk chunk, const struct q_record *record,
                    struct q_stream streams[Q_MAX_STREAMS], const struct q_file *whole,
                    struct q_buffer *held, struct q_error *err) {
-    return q_spool_read(&gathering->spools[where.part], where.at, chunk, record, streams, whole,
-                        held, err) ||
+    enum { STRETCH = 4 << 20 };
+    const struct q_file *spool = &gathering->spools[where.part];
+    /* The output then gets the pages that the spool has just left, and no more memory is taken. */
+    const uint64_t stretch = where.at / STRETCH;
+    if (stretch && (where.at + q_spool_length(chunk, record)) / STRETCH > stretch)
+        q_file_uncache(spool, (stretch - 1) * STRETCH, STRETCH);
+    return q_spool_read(spool, where.at, chunk, record, streams, whole, held, err) ||
            blame(gathering->plan->request, where.part, err);
 }
 
