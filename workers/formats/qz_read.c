@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stddef.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "common/bytes.h"
 #include "common/checksum.h"
@@ -149,8 +150,10 @@ static bool read_index(struct index *index, const struct q_qz_header *header, st
     if (size > Q_QZ_MAX_INDEX) return fail_damaged(file, "the index has an impossible size", err);
     uint8_t *bytes = q_arena_alloc(arena, size, 1, err);
     if (!bytes) return false;
-    if (ZSTD_decompress(bytes, size, frame, header->index_length) != size)
-        return fail_damaged(file, "the index does not decode", err);
+    const size_t made = ZSTD_decompress(bytes, size, frame, header->index_length);
+    if (ZSTD_getErrorCode(made) == ZSTD_error_memory_allocation)
+        return q_fail(err, Q_NO_MEMORY, "zstd: %s", ZSTD_getErrorName(made));
+    if (made != size) return fail_damaged(file, "the index does not decode", err);
     for (index->input = (struct q_cursor){.at = bytes, .left = size}; index->input.left;)
         if (!take_tensor(index, err)) return false;
     /* Otherwise some bytes would be under no checksum. */

@@ -44,6 +44,8 @@ static bool take_expanded(struct q_fragment *fragment, void *bytes, size_t lengt
         const size_t before = output.pos,
                      status =
                          ZSTD_decompressStream(fragment->scratch->stream_decoder, &output, input);
+        if (ZSTD_getErrorCode(status) == ZSTD_error_memory_allocation)
+            return q_fail(err, Q_NO_MEMORY, "zstd: %s", ZSTD_getErrorName(status));
         if (ZSTD_isError(status))
             return q_fragment_fail(fragment, err, "does not expand (zstd: %s)",
                                    ZSTD_getErrorName(status));
