@@ -1,5 +1,7 @@
 #include "workers/hct/fragment.h"
 
+#include <zstd_errors.h>
+
 #include "common/bytes.h"
 #include "common/numbers.h"
 
