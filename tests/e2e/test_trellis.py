@@ -143,10 +143,17 @@ def test_a_size_covers_what_is_kept_and_what_is_stored_once(daemon, folder, type
     job = ("compress", folder, "out", *TRELLIS, "--size", typed, *more)
     price, rows = daemon.json(*job, "--dry-run"), daemon.results(*job)
     assert 0.99 * size < weight_bytes("out") <= size
+    assert sum(file.stat().st_size for file in Path("out").iterdir()) <= size
     assert price["output_bytes"] == pytest.approx(size, rel=0.01)
     head, other = rows["lm_head.weight"], rows["model.layers.0.self_attn.q_proj.weight"]
     assert head["relative_mse"] == pytest.approx(other["relative_mse"] / 4, rel=0.1)
     assert head["relative_mse"] < price["relative_mse"] < other["relative_mse"] * 1.02
+
+
+def test_large_files_beside_the_weights_come_on_top(daemon, folder):
+    (folder / "tokenizer.json").write_bytes(bytes(90_000))
+    done = daemon.run("compress", folder, "out", *TRELLIS, "--size", "600kB")
+    assert "of other files come on top" in done.stdout and 594_000 < weight_bytes("out") <= 600_000
 
 
 def test_an_impossible_size_is_refused_with_the_smallest_possible(daemon, refused, sharded):

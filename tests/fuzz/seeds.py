@@ -1,6 +1,7 @@
 """Writes each fuzzer's first inputs into FOLDER/NAME. Usage: seeds.py FOLDER"""
 
 import json
+import shutil
 import struct
 import sys
 from collections.abc import Iterator
@@ -56,6 +57,7 @@ def as_one(*files: tuple[int, bytes]) -> bytes:
 def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     tensors = {"l.weight": WEIGHT, "f": gaussian(300, dtype=np.float32), "ids": np.arange(40)}
     tensors |= {"m.experts.0.up_proj.weight": WEIGHT[:2], "m.experts.1.up_proj.weight": WEIGHT[2:4]}
+    shutil.rmtree(folder, ignore_errors=True)
     source = checkpoints.save(folder / "source", tensors, torch_dtype="bfloat16")
     with Daemon() as daemon:
         for codec in ("lossless", "tq3", "mlx", "kgroup", "hct-int4"):

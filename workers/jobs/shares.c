@@ -238,6 +238,30 @@ static bool refuse(const struct q_plan *plan, uint64_t size, uint64_t smallest, 
                   ceil(800 * (double)smallest / (double)q_max(elements, 1)) / 100);
 }
 
+/* What the output holds beside the model's weights. Each file has a line in the manifest. */
+static uint64_t other_bytes(const struct q_plan *plan) {
+    enum { MANIFEST_LINE = 128 };
+    uint64_t bytes = 0;
+    for (size_t i = 0; plan->with_manifest && i < plan->output_count; i++)
+        bytes += plan->outputs[i].head.length + strlen(plan->outputs[i].name) + MANIFEST_LINE;
+    for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++)
+        if (item->output != Q_NO_OUTPUT && !is_counted(plan, item))
+            bytes += q_tensor_bytes(item->reference);
+    return bytes;
+}
+
+/* Whoever names a size in bytes would like all of the directory to fit, if that costs little. */
+static bool leave_room(struct q_plan *plan, uint64_t *size, uint64_t smallest,
+                       struct q_error *err) {
+    const uint64_t others = other_bytes(plan);
+    if (others > q_min(*size / 250, *size - smallest))
+        return q_plan_note(plan, err,
+                           "the size is that of the weights; about %s of other files come on top",
+                           q_size_label(others).text);
+    *size -= others;
+    return true;
+}
+
 static bool share(struct sharing *sharing, struct q_error *err) {
     struct q_plan *plan = sharing->plan;
     uint64_t elements = 0;
@@ -247,10 +271,12 @@ static bool share(struct sharing *sharing, struct q_error *err) {
     /* Below this, it would win back less than a thousandth of any size. */
     if (unknown > least / 1000 && !measure_unknown(sharing, unknown, err)) return false;
     const struct q_coding asked = q_recipe_usual_coding(plan->request);
-    const uint64_t size = (uint64_t)fmin(
+    uint64_t size = (uint64_t)fmin(
         asked.aim == Q_AIM_BITS ? asked.target * (double)elements / 8 : asked.target, 0x1p62);
     if (size < sharing->bytes + least)
         return refuse(plan, size, sharing->bytes + least, elements, err);
+    if (asked.aim == Q_AIM_SIZE && !leave_room(plan, &size, sharing->bytes + least, err))
+        return false;
     sharing->favour =
         fmin(1, 8 * (double)(size - sharing->bytes - least) / (double)q_max(sharing->favoured, 1));
     const double fair = rate_within(sharing, size);
