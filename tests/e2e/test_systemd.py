@@ -45,6 +45,8 @@ class Machine:
             "-t",
             self.pid,
             "-a",
+            "--root",
+            "--wd",
             "env",
             "-i",
             "PATH=/usr/local/bin:/usr/bin:/usr/sbin",
