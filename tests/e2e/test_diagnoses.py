@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import checkpoints, models, plant
+from support.daemon import Daemon
 from support.models import gaussian, save
 
 
@@ -176,7 +177,15 @@ def test_weights_that_mostly_keep_their_grid_are_no_damage(daemon):
     assert (row["verdict"], row["worst_row"], row["relative_mse"] < 1e-4) == ("pass", 9, True)
 
 
-def test_a_healthy_model_is_read_once(daemon):
+@pytest.fixture
+def fresh_daemon():
+    """The shared one also reads its database, which other tests have filled."""
+    with Daemon() as running:
+        yield running
+
+
+def test_a_healthy_model_is_read_once(fresh_daemon):
+    daemon = fresh_daemon
     source = checkpoints.save(Path("source"), language_model(20))
     daemon.run("compress", source, "mlx", "--codec", "mlx")
     daemon.run("decompress", "mlx", "floats")
