@@ -7,6 +7,7 @@
  *   Q_JOB_KIND(name, ...)   a struct q_command, planned by workers/kinds/NAME.c
  *   Q_COMMAND(name, ...)    a struct q_command, run by run_NAME in client/commands/
  *   Q_OPTION(name, ...)     a struct q_option
+ *   Q_OUTPUT(...)           a kind of output and its codecs, for codec_advice.c
  *
  * Help lists the rows in the order in which they stand here. */
 #ifndef Q_JOB_KIND
@@ -17,6 +18,9 @@
 #endif
 #ifndef Q_OPTION
 #define Q_OPTION(name, ...)
+#endif
+#ifndef Q_OUTPUT
+#define Q_OUTPUT(...)
 #endif
 
 /* The names that --codec takes, by what they write. */
@@ -30,23 +34,71 @@
 
 // clang-format off
 
+Q_OUTPUT(.suffix = ".gguf", .what = "a GGUF", .codecs = GGUF_CODECS, .usual = "q4_k_m")
+Q_OUTPUT(.suffix = ".safetensors", .what = "an MLX or vLLM checkpoint", .is_directory = true,
+    .codecs = "mlx, " SERVER_CODECS)
+Q_OUTPUT(.suffix = ".qz", .what = "a .qz", .codecs = QZ_CODECS, .usual = "trellis")
+Q_OUTPUT(.suffix = ".hct", .what = "HCT files", .is_directory = true, .codecs = HCT_CODECS)
+
+#define CODECS_HELP                                                                                \
+    "  A GGUF file, for llama.cpp\n"                                                               \
+    "    its usual mixes   " GGUF_MIXES ",\n"                                                      \
+    "                      " MORE_GGUF_MIXES "\n"                                                  \
+    "    one type          " GGUF_OF_ONE_TYPE "\n"                                                 \
+    "    the best mix      gguf, with --size or --bits\n"                                          \
+    "  A directory\n"                                                                              \
+    "    for mlx-lm        mlx\n"                                                                  \
+    "    for vLLM          " SERVER_CODECS " (transformers loads them too)\n"                      \
+    "    for abaddon       " HCT_CODECS "\n"                                                       \
+    "  A .qz file, or a directory of them like the source\n"                                       \
+    "    for quantd        " QZ_CODECS "\n"
+
+/* Second names of compress */
+
+#define LIKE_COMPRESS                                                                              \
+    .kind = "compress", .submits = true, .has_reference = true, .writes = true,                    \
+    .runs_in_parts = true, .least_words = 2, .most_words = 2, .arguments = "SRC DST"
+
+Q_COMMAND(quantize, LIKE_COMPRESS,
+    .heading = "Make a model",
+    .summary = "quantize a model for llama.cpp (GGUF), MLX or vLLM",
+    .description =
+        "Quantizes a model, and measures the error of every tensor. It is `qctl compress`, except\n"
+        "that --codec or a recipe must name the codec, which decides what is written:\n"
+        "\n"
+        CODECS_HELP
+        "\n"
+        "`qctl compress --help` shows a recipe.",
+    .examples =
+        "  qctl quantize model/ model.gguf --codec q4_k_m\n"
+        "  qctl quantize model/ model-mlx --codec mlx --bits 4\n"
+        "  qctl quantize model/ model-fp8 --codec fp8\n"
+        "  qctl quantize model/ model.gguf --codec gguf --size 4GB --dry-run\n")
+
+Q_COMMAND(convert, LIKE_COMPRESS,
+    .summary = "write a model in another format; the same as quantize",
+    .description =
+        "Writes a model in another format. It is `qctl compress`, except that --codec or a recipe\n"
+        "must name the codec, which decides what is written:\n"
+        "\n"
+        CODECS_HELP
+        "\n"
+        "To turn a model into plain safetensors, use `qctl decompress`.",
+    .examples =
+        "  qctl convert model/ model.gguf --codec bf16\n"
+        "  qctl convert model.gguf model-mlx --codec mlx --bits 8\n")
+
 /* Job kinds */
 
 Q_JOB_KIND(compress,
     .has_reference = true, .writes = true, .runs_in_parts = true,
     .arguments = "SRC DST",
-    .summary = "compress a model, checking every tensor",
+    .summary = "compress a model, losslessly unless you name a codec",
     .description =
         "Compresses a model. Every chunk is decoded again and compared with its source, and DST\n"
-        "appears only when it is whole. The codec decides what is written:\n"
-        "  " QZ_CODECS "   a .qz file, or a directory of them like the source\n"
-        "  mlx   a checkpoint for mlx-lm\n"
-        "  " SERVER_CODECS "   a checkpoint for transformers and vLLM\n"
-        "  " GGUF_MIXES ",\n"
-        "  " MORE_GGUF_MIXES "   a GGUF for llama.cpp, with its mix of that name\n"
-        "  " GGUF_OF_ONE_TYPE "   a GGUF of that one type\n"
-        "  gguf   a GGUF with the mix that loses least at --size or --bits\n"
-        "  " HCT_CODECS "   .hct files for abaddon\n"
+        "appears only when it is whole. The codec, by default lossless, decides what is written:\n"
+        "\n"
+        CODECS_HELP
         "\n"
         "In a recipe, a tensor takes the first rule that matches it:\n"
         "  codec: mlx\n"
@@ -77,6 +129,7 @@ Q_JOB_KIND(decompress,
         "  qctl decompress smol.qz embeddings.safetensors --only '*embed*' --dtype f32\n")
 
 Q_JOB_KIND(verify,
+    .heading = "Check and measure a model",
     .has_reference = true, .has_candidate = true, .runs_in_parts = true,
     .arguments = "REFERENCE CANDIDATE",
     .summary = "compare two models, tensor by tensor",
@@ -163,6 +216,7 @@ Q_COMMAND(inspect,
         "  qctl inspect original/ model.norm.weight --against converted/\n")
 
 Q_COMMAND(jobs,
+    .heading = "Read the results",
     .arguments = "",
     .summary = "list the jobs",
     .description = "Lists the jobs, oldest first.",
@@ -187,11 +241,12 @@ Q_COMMAND(results,
         "every column. With a gate or --strict, it judges the stored metrics again by those "
         "alone,\n"
         "reads no model, and exits with 1 if any tensor fails. --markdown prints evaluations as a\n"
-        "table for a model card.",
+        "table for a model card, and --junit prints one or several jobs as a test report.",
     .examples =
         "  qctl results --worst 10\n"
         "  qctl results 12 --csv > results.csv\n"
         "  qctl results 12 --min-cosine 0.999 --worst 10\n"
+        "  qctl results --junit --strict > report.xml\n"
         "  qctl results --markdown 12 13 14\n")
 
 Q_COMMAND(diff,
@@ -221,13 +276,14 @@ Q_COMMAND(query,
     .arguments = "SQL",
     .summary = "run read-only SQL on the results",
     .description =
-        "Runs one read-only SQL statement. The views are `jobs`, `results`, `evaluations` and\n"
-        "`layer_errors`.",
+        "Runs one read-only SQL statement. The views are `jobs`, `results`, `evaluations`,\n"
+        "`layer_errors` and `dependencies`.",
     .examples =
         "  qctl query \"SELECT tensor, cosine FROM results WHERE verdict != 'pass'\"\n"
         "  qctl query 'PRAGMA table_info(results)'\n")
 
 Q_COMMAND(wait,
+    .heading = "Control jobs",
     .most_words = SIZE_MAX,
     .arguments = "[ID]...",
     .summary = "wait for jobs, and exit as the worst did",
@@ -280,6 +336,32 @@ Q_COMMAND(rm,
         "  qctl rm 12 13\n"
         "  qctl rm --older-than 30d\n")
 
+Q_COMMAND(batch,
+    .heading = "Work at scale",
+    .least_words = 1, .most_words = 1,
+    .arguments = "FILE",
+    .summary = "run the steps of a YAML file, as far as they are not done",
+    .description =
+        "Runs several jobs from one file, and ends with a table and an HTML report of each output's\n"
+        "size, error and KL divergence. Every step is checked before any runs. Run again, it does\n"
+        "only what is missing or stale. A step is a command with its output or candidate, and then\n"
+        "that command's options. A list gives one job for each value:\n"
+        "  model: hf://HuggingFaceTB/SmolLM2-135M-Instruct\n"
+        "  steps:\n"
+        "    - calibrate: out/imatrix.gguf\n"
+        "      text: varied.txt\n"
+        "    - quantize: out/{model}-{CODEC}.gguf\n"
+        "      codec: [q3_k_m, q4_k_m, q6_k]\n"
+        "      imatrix: out/imatrix.gguf\n"
+        "    - verify: all\n"
+        "    - evaluate: all\n"
+        "      text: other.txt\n"
+        "A step waits for those whose outputs it reads, and is cancelled if one of them fails.\n"
+        "Paths start at the file's folder, and the report goes beside the file.",
+    .examples =
+        "  qctl batch release.yaml --dry-run\n"
+        "  qctl batch release.yaml -o release.html\n")
+
 Q_COMMAND(assemble,
     .least_words = 1, .most_words = 1, .submits = true,
     .arguments = "DIR",
@@ -308,6 +390,7 @@ Q_COMMAND(slurm,
         "  qctl slurm --tasks 4 --print -- verify model/ model.gguf >verify.sh\n")
 
 Q_COMMAND(status,
+    .heading = "The daemon",
     .never_starts_daemon = true,
     .arguments = "",
     .summary = "show the daemon and what it is doing",
@@ -315,6 +398,17 @@ Q_COMMAND(status,
         "Shows the daemon, its workers, its GPUs and its running jobs. Exits with 2 if none is "
         "running.",
     .examples = "  qctl status\n")
+
+Q_COMMAND(metrics,
+    .never_starts_daemon = true,
+    .arguments = "[-o FILE]",
+    .summary = "print the daemon's metrics for Prometheus",
+    .description =
+        "Prints the queue, jobs by verdict, bytes, memory, GPUs and the database's state in\n"
+        "Prometheus' text format. It never starts a daemon, and says `quantd_up 0` if none runs.\n"
+        "With -o it replaces the file in one step, as node_exporter needs.",
+    .examples = "  qctl metrics\n"
+                "  qctl metrics -o /var/lib/prometheus/node-exporter/quantd.prom\n")
 
 Q_COMMAND(formats,
     .arguments = "",
@@ -348,7 +442,7 @@ Q_COMMAND(shutdown,
 
 Q_OPTION(codec, .type = Q_OPTION_TEXT, .places = Q_CODEC_SETTING, .commands = "compress",
     .choices = QZ_CODECS ", mlx, " SERVER_CODECS ", " GGUF_CODECS ", " HCT_CODECS,
-    .metavar = "NAME", .help = "one of those above (default lossless)")
+    .metavar = "NAME", .help = "one of those above")
 
 Q_OPTION(bits, .type = Q_OPTION_REAL, .places = Q_CODEC_SETTING, .commands = "compress",
     .is_target = true,
@@ -511,7 +605,7 @@ Q_OPTION(print, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .commands = 
 
 /* Options of the other commands */
 
-Q_OPTION(output, .type = Q_OPTION_PATH, .places = Q_ON_COMMAND_LINE, .commands = "report",
+Q_OPTION(output, .type = Q_OPTION_PATH, .places = Q_ON_COMMAND_LINE, .commands = "report, batch, metrics",
     .letter = 'o',
     .metavar = "FILE", .help = "the file to write; also -o")
 
@@ -533,6 +627,9 @@ Q_OPTION(worst, .type = Q_OPTION_INTEGER, .places = Q_ON_COMMAND_LINE, .commands
 Q_OPTION(markdown, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .commands = "results",
     .help = "evaluations, as a table for a model card")
 
+Q_OPTION(junit, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .commands = "results",
+    .help = "JUnit XML, for a CI system")
+
 Q_OPTION(csv, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE,
     .commands = "results, diff, query",
     .help = "every column, as CSV")
@@ -540,24 +637,31 @@ Q_OPTION(csv, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE,
 /* Options of every job */
 
 Q_OPTION(dry_run, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
+    .commands = "batch",
     .help = "only show the sizes, disk and memory it would take")
 
 Q_OPTION(detach, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
+    .commands = "batch",
     .help = "print the job's id instead of waiting for it")
 
 Q_OPTION(reconnect, .type = Q_OPTION_INTEGER, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
-    .commands = "wait",
+    .commands = "wait, batch",
     .metavar = "SECONDS", .help = "how long to wait for a lost daemon (default 120)")
 
 Q_OPTION(events, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
-    .commands = "wait",
+    .commands = "wait, batch",
     .help = "progress as lines of JSON on standard error")
 
 Q_OPTION(priority, .type = Q_OPTION_INTEGER, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
+    .commands = "batch",
     .metavar = "N", .help = "higher runs first (default 0)")
 
+Q_OPTION(after, .type = Q_OPTION_TEXTS, .places = Q_ON_COMMAND_LINE, .group = Q_EVERY_JOB,
+    .commands = "batch",
+    .metavar = "ID", .help = "start only once that job has succeeded; may be repeated")
+
 Q_OPTION(device, .type = Q_OPTION_TEXT, .places = Q_JOB_SETTING, .group = Q_EVERY_JOB,
-    .commands = "selftest", .same_records = true,
+    .commands = "selftest, batch", .same_records = true,
     .choices = "auto, cpu, gpu", .remedy = "the daemon's `gpus` setting chooses among GPUs",
     .metavar = "DEVICE", .help = "auto (the default for jobs), cpu or gpu")
 
@@ -566,7 +670,7 @@ Q_OPTION(gpu_environment, .type = Q_OPTION_TEXTS, .places = Q_IN_JOB, .group = Q
     .help = "the caller's variables that hide GPUs, such as CUDA_VISIBLE_DEVICES=0")
 
 Q_OPTION(force, .type = Q_OPTION_FLAG, .places = Q_JOB_SETTING, .group = Q_EVERY_JOB,
-    .commands = "report", .same_records = true,
+    .commands = "report, batch, metrics", .same_records = true,
     .help = "replace a file, or a directory that a job wrote")
 
 Q_OPTION(strict, .type = Q_OPTION_FLAG, .places = Q_JOB_SETTING, .group = Q_EVERY_JOB,
@@ -616,6 +720,9 @@ Q_OPTION(version, .type = Q_OPTION_FLAG, .places = Q_ON_COMMAND_LINE,
 #undef GGUF_OF_ONE_TYPE
 #undef GGUF_CODECS
 #undef HCT_CODECS
+#undef CODECS_HELP
+#undef LIKE_COMPRESS
+#undef Q_OUTPUT
 #undef Q_JOB_KIND
 #undef Q_COMMAND
 #undef Q_OPTION

@@ -18,6 +18,10 @@ const struct q_command *q_command_named(const char *name) {
     return NULL;
 }
 
+const char *q_command_kind(const struct q_command *command) {
+    return command->kind ? command->kind : command->name;
+}
+
 const struct q_command *q_job_kind_named(const char *name, struct q_error *err) {
     const struct q_command *kind = q_command_named(name);
     if (kind && kind->is_job_kind) return kind;

@@ -6,6 +6,8 @@
 struct q_command {
     const char *name;
     const char *arguments, *summary, *description, *examples; /* for help */
+    const char *heading; /* in help, of the group that starts with this command; or NULL */
+    const char *kind;    /* if it is a job kind's second name, which insists on a codec */
     size_t least_words, most_words; /* not for job kinds, whose words are their paths */
     bool is_job_kind;
     bool submits;   /* it takes the options of every job, as each job kind does */
@@ -29,6 +31,8 @@ extern const size_t q_command_count;
 
 /* NULL if there is none. */
 const struct q_command *q_command_named(const char *name);
+/* The name of the job kind that the command records, or else its own. */
+const char *q_command_kind(const struct q_command *command);
 /* The error lists the kinds. */
 const struct q_command *q_job_kind_named(const char *name, struct q_error *err);
 

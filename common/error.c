@@ -94,6 +94,16 @@ void q_error_set_system(struct q_error *err, int number, const char *format, ...
         err->code = Q_NO_SPACE;
         append(err, "; ", "free some space, then try again");
         break;
+    case EMFILE:
+        err->code = Q_IO;
+        append(err, "; ",
+               "every file of a model is held open, so raise the limit with `ulimit -n`, or "
+               "LimitNOFILE= in a service, and start the program again");
+        break;
+    case ENFILE:
+        err->code = Q_IO;
+        append(err, "; ", "close other programs, or raise the system's fs.file-max");
+        break;
     case ENOMEM: err->code = Q_NO_MEMORY; break;
     default: err->code = Q_IO;
     }

@@ -38,6 +38,7 @@
     X(Q_PARTS_NOT_READY, "parts_not_ready")                                                        \
     X(Q_NO_RUNNER, "no_runner")                                                                    \
     X(Q_WRONG_BASE, "wrong_base")                                                                  \
+    X(Q_NOT_STARTED, "cancelled")       /* as a job that it came after did not succeed */          \
     X(Q_LOCKED, "database_error")       /* it may pass */                                          \
     X(Q_OUT_OF_RANGE, "internal_error") /* a job plans again, and so never ends with this */       \
     X(Q_INTERNAL, "internal_error")

@@ -104,6 +104,7 @@ static bool check_stamp(const struct q_file *file, struct q_stamp now, struct q_
     if (now.size < file->stamp.size)
         return q_fail_truncated(err, file->path, file->stamp.size, now.size);
     now.changed_ns = file->stamp.changed_ns;
+    if (!file->stamp.inode) now.inode = 0;
     return memcmp(&now, &file->stamp, sizeof now) == 0 ||
            q_fail(err, Q_SOURCE_CHANGED,
                   "%s: the file changed after it was opened; open it again when nothing is writing "
@@ -185,22 +186,4 @@ bool q_file_write_back(const struct q_file *file, struct q_error *err) {
         sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
     /* An error that this call reports, fsync will not report again. */
     return give_back(file, descriptor, status && errno != ENOSYS ? "write" : NULL, err);
-}
-
-bool q_file_check_unchanged(const struct q_file *file, struct q_error *err) {
-    struct stat status;
-    if (!q_path_status(file->path, &status, err)) {
-        if (err->code != Q_NOT_FOUND && err->code != Q_MISSING_FILE) return false;
-        return q_fail(
-            err, Q_SOURCE_CHANGED,
-            "%s: the file was moved or removed while the job ran; put it back, then retry",
-            file->path);
-    }
-    const struct q_stamp now = q_stamp_of(&status);
-    if (now.size < file->stamp.size)
-        return q_fail_truncated(err, file->path, file->stamp.size, now.size);
-    return memcmp(&now, &file->stamp, sizeof now) == 0 ||
-           q_fail(err, Q_SOURCE_CHANGED,
-                  "%s: the file changed while the job ran; retry when nothing is writing to it",
-                  file->path);
 }

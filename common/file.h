@@ -59,7 +59,4 @@ bool q_file_try_lock(const char *path, int *lock, struct q_error *err);
 char *q_file_load(const char *path, size_t limit, struct q_arena *arena, size_t *size,
                   struct q_error *err);
 
-/* Fails with Q_SOURCE_CHANGED unless the path still leads to the file that was stamped. */
-bool q_file_check_unchanged(const struct q_file *file, struct q_error *err);
-
 bool q_fail_truncated(struct q_error *err, const char *path, uint64_t expected, uint64_t found);

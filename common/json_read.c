@@ -12,7 +12,7 @@ struct walk {
     void *context;
     struct q_error *err;
     struct q_buffer key, text;
-    bool has_key, complete, refused;
+    bool has_key, key_is_unicode, key_is_altered, complete, refused;
     int depth;
     uint64_t events;
 };
@@ -28,11 +28,15 @@ static bool deliver(struct walk *walk, const struct q_json_event *event) {
 static int emit(struct walk *walk, enum q_json_type type, const char *text, size_t length) {
     q_buffer_clear(&walk->text);
     q_add_clean(&walk->text, text, length);
+    const bool is_altered = walk->text.length != length;
     if (type == Q_JSON_END) walk->depth--;
     const struct q_json_event event = {.type = type,
                                        .depth = walk->depth,
                                        .key = walk->has_key ? q_buffer_text(&walk->key) : NULL,
-                                       .text = q_buffer_text(&walk->text)};
+                                       .text = q_buffer_text(&walk->text),
+                                       .key_is_unicode = !walk->has_key || walk->key_is_unicode,
+                                       .is_altered =
+                                           is_altered || (walk->has_key && walk->key_is_altered)};
     if (type == Q_JSON_ARRAY || type == Q_JSON_OBJECT) walk->depth++;
     walk->has_key = false;
     walk->events++;
@@ -60,7 +64,8 @@ static int on_string(void *walk, const unsigned char *text, size_t length) {
 static int on_key(void *context, const unsigned char *text, size_t length) {
     struct walk *walk = context;
     q_buffer_clear(&walk->key);
-    q_add_clean(&walk->key, (const char *)text, length);
+    walk->key_is_unicode = q_add_clean(&walk->key, (const char *)text, length);
+    walk->key_is_altered = walk->key.length != length;
     walk->has_key = true;
     return 1;
 }
@@ -115,16 +120,42 @@ static bool feed(yajl_handle parser, struct walk *walk, const uint8_t *bytes, si
     return true;
 }
 
+enum { ESCAPE_LENGTH = 6 };
+
+/* `digits` are those that may follow "\ud". */
+static bool is_surrogate(const uint8_t *at, size_t left, const char *digits) {
+    if (left < ESCAPE_LENGTH || at[0] != '\\' || at[1] != 'u') return false;
+    return (at[2] == 'd' || at[2] == 'D') && at[3] && strchr(digits, at[3]);
+}
+
+/* YAJL makes "?" of a lone high surrogate, or joins it with any escape that follows. A low one
+ * comes through as bytes that are not UTF-8, so this turns the one into the other. Gives how many
+ * bytes are ready, which leaves out an escape that needs the next block. */
+static size_t expose_lone_surrogates(uint8_t *bytes, size_t length, bool is_last_block) {
+    for (size_t at = 0; at < length; at += 2) {
+        uint8_t *escape = memchr(bytes + at, '\\', length - at);
+        if (!escape) break;
+        at = (size_t)(escape - bytes);
+        const size_t left = length - at;
+        if (left < (size_t)2 * ESCAPE_LENGTH && !is_last_block) return at;
+        if (!is_surrogate(escape, left, "89abAB")) continue;
+        if (!is_surrogate(escape + ESCAPE_LENGTH, left - ESCAPE_LENGTH, "cdefCDEF"))
+            escape[3] = 'c';
+    }
+    return length;
+}
+
 static bool feed_all(yajl_handle parser, struct walk *walk, const struct q_json_source *source,
                      struct q_buffer *block) {
     const uint64_t end = source->start + source->length;
     size_t block_size = 256 * Q_KIB;
     for (uint64_t at = source->start; at < end;) {
-        const size_t length = q_min(block_size, end - at);
+        size_t length = q_min(block_size, end - at);
         const uint64_t events = walk->events;
         uint8_t *bytes = q_buffer_reserve(block, length, walk->err);
         if (!bytes) return false;
         if (!source->read(source->context, at, length, bytes, walk->err)) return false;
+        length = expose_lone_surrogates(bytes, length, at + length == end);
         const bool first = at == source->start && length >= 3;
         if (first && bytes[0] >= 0xfe && bytes[1] >= 0xfe)
             return q_fail(walk->err, Q_CORRUPT, "saved as UTF-16, but JSON must be UTF-8");

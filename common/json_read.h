@@ -22,9 +22,11 @@ enum q_json_type {
 /* Valid during the visit only. */
 struct q_json_event {
     enum q_json_type type;
-    int depth;        /* 0 for the whole document */
-    const char *key;  /* NULL outside an object */
-    const char *text; /* a string's value, or a number or boolean as written */
+    int depth;           /* 0 for the whole document */
+    const char *key;     /* NULL outside an object */
+    const char *text;    /* a string's value, or a number or boolean as written */
+    bool key_is_unicode; /* false if it had a lone surrogate, or bytes that are not UTF-8 */
+    bool is_altered;     /* the key or the text had those or a NUL, and so is not as written */
 };
 
 typedef bool q_json_visitor(void *context, const struct q_json_event *event, struct q_error *err);

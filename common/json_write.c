@@ -93,6 +93,11 @@ void q_put_flag(struct q_writer *writer, const char *key, bool value) {
     q_put_raw(writer, key, value ? "true" : "false");
 }
 
+void q_put_error(struct q_writer *writer, const struct q_error *error) {
+    q_put_text(writer, "code", q_code_name(error->code));
+    q_put_text(writer, "message", error->message);
+}
+
 void q_put_tree(struct q_writer *writer, const char *key, const struct q_json *tree) {
     if (!tree || tree->type == Q_JSON_NULL) {
         q_put_raw(writer, key, NULL);

@@ -30,6 +30,8 @@ void q_put_count(struct q_writer *writer, const char *key, uint64_t value);
 /* NaN and the infinities are written as null. */
 void q_put_real(struct q_writer *writer, const char *key, double value);
 void q_put_flag(struct q_writer *writer, const char *key, bool value);
+/* The members "code" and "message", which q_json_error reads back. */
+void q_put_error(struct q_writer *writer, const struct q_error *error);
 /* `json` is already one JSON value, or NULL. */
 void q_put_raw(struct q_writer *writer, const char *key, const char *json);
 void q_put_tree(struct q_writer *writer, const char *key, const struct q_json *tree);

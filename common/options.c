@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "common/numbers.h"
+#include "common/suggestion.h"
 
 const struct q_option q_options[] = {
 #define Q_OPTION(id, ...) {.name = #id, __VA_ARGS__},
@@ -39,7 +40,7 @@ bool q_option_applies(const struct q_option *option, const struct q_command *com
     if (option->group == Q_JOBS_IN_PARTS && command->runs_in_parts) return true;
     struct q_label name;
     for (const char *rest = option->commands; q_next_name(&rest, &name);)
-        if (strcmp(name.text, command->name) == 0) return true;
+        if (strcmp(name.text, q_command_kind(command)) == 0) return true;
     return false;
 }
 
@@ -73,14 +74,27 @@ bool q_option_has_range(const struct q_option *option) {
     return option->least < option->most;
 }
 
+static void suggest_choice(const struct q_option *option, const char *value, struct q_error *err) {
+    struct q_nearest nearest = {.typed = value};
+    struct q_label choice, best;
+    for (const char *rest = option->choices; q_next_name(&rest, &choice);) {
+        q_nearest_offer(&nearest, choice.text);
+        if (nearest.best != choice.text) continue;
+        best = choice;
+        nearest.best = best.text;
+    }
+    if (q_suggestion(&nearest)) q_error_suffix(err, "the nearest is %s", nearest.best);
+}
+
 bool q_option_choose(const struct q_option *option, const char *value, size_t *index,
                      struct q_error *err) {
     struct q_label choice;
     *index = 0;
     for (const char *rest = option->choices; q_next_name(&rest, &choice); ++*index)
         if (strcasecmp(value, choice.text) == 0) return true;
-    q_error_set(err, Q_INVALID, "there is no %s \"%.200s\"; use one of: %s", option->name, value,
-                option->choices);
+    q_error_set(err, Q_INVALID, "there is no %s \"%.200s\"", option->name, value);
+    suggest_choice(option, value, err);
+    q_error_suffix(err, "use one of: %s", option->choices);
     if (option->remedy) q_error_suffix(err, "%s", option->remedy);
     return false;
 }

@@ -142,30 +142,40 @@ bool q_directory_is_empty(const char *path, bool *empty, struct q_error *err) {
     return q_directory_each(path, stop_at_first, empty, err) || !*empty;
 }
 
-static bool make_parent(const char *path, mode_t mode, struct q_error *err) {
+static bool make_directory(const char *path, mode_t mode, bool syncs, struct q_error *err);
+
+static bool make_parent(const char *path, mode_t mode, bool syncs, struct q_error *err) {
     struct q_arena arena = {0};
     const char *parent = q_path_parent(&arena, path, err);
     bool ok = parent != NULL;
-    if (ok && *parent && strcmp(parent, path) != 0) ok = q_directory_make(parent, mode, err);
+    if (ok && *parent && strcmp(parent, path) != 0) ok = make_directory(parent, mode, syncs, err);
     q_arena_free(&arena);
     return ok;
 }
 
-bool q_directory_make(const char *path, mode_t mode, struct q_error *err) {
+static bool make_directory(const char *path, mode_t mode, bool syncs, struct q_error *err) {
     enum q_path_type type;
     if (!q_path_probe(path, &type, err)) return false;
     if (type == Q_PATH_DIRECTORY) return true;
-    if (!make_parent(path, mode, err)) return false;
+    if (!make_parent(path, mode, syncs, err)) return false;
     const int holder = q_open_parent(path);
     const int status = holder < 0 ? -1 : mkdirat(holder, q_path_name(path), mode), number = errno;
     q_close(holder);
-    if (status == 0) return true;
+    if (status == 0) return syncs ? q_path_sync_name(path, err) : true;
     /* Another process may have made it meanwhile. */
     if (number == EEXIST) {
         if (!q_path_probe(path, &type, err)) return false;
     }
     return type == Q_PATH_DIRECTORY ||
            q_fail_system(err, number, "%s: cannot make the directory", path);
+}
+
+bool q_directory_make(const char *path, mode_t mode, struct q_error *err) {
+    return make_directory(path, mode, false, err);
+}
+
+bool q_directory_make_for_good(const char *path, mode_t mode, struct q_error *err) {
+    return make_directory(path, mode, true, err);
 }
 
 bool q_directory_sync(const char *path, struct q_error *err) {

@@ -39,6 +39,8 @@ bool q_directory_each(const char *path, q_entry_visitor *visit, void *context, s
 bool q_directory_is_empty(const char *path, bool *empty, struct q_error *err);
 /* Makes its missing parents too. */
 bool q_directory_make(const char *path, mode_t mode, struct q_error *err);
+/* The same, and what it makes outlasts a power cut. */
+bool q_directory_make_for_good(const char *path, mode_t mode, struct q_error *err);
 bool q_directory_sync(const char *path, struct q_error *err);
 
 /* Syncs the directory that holds an absolute path. */

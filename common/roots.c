@@ -32,6 +32,7 @@ static struct {
     size_t count;
     const char *directory;
     char resolved[PATH_MAX]; /* the directory, with every link followed */
+    char cache[PATH_MAX];    /* likewise */
     dev_t device;
 } reserved;
 
@@ -97,7 +98,8 @@ static bool is_listed(const char *const *list, const char *path) {
     return false;
 }
 
-bool q_roots_reserve(const char *const *files, const char *directory, struct q_error *err) {
+bool q_roots_reserve(const char *const *files, const char *directory, const char *cache,
+                     struct q_error *err) {
     struct stat status;
     for (reserved.count = 0; reserved.count < Q_MAX_RESERVED_FILES && *files; files++) {
         if (stat(*files, &status) != 0) return q_fail_system(err, errno, "%s", *files);
@@ -105,6 +107,7 @@ bool q_roots_reserve(const char *const *files, const char *directory, struct q_e
             (struct file_id){.device = status.st_dev, .inode = status.st_ino};
     }
     if (!realpath(directory, reserved.resolved)) return q_fail_system(err, errno, "%s", directory);
+    if (!realpath(cache, reserved.cache)) return q_fail_system(err, errno, "%s", cache);
     if (stat(directory, &status) != 0) return q_fail_system(err, errno, "%s", directory);
     reserved.device = status.st_dev;
     reserved.directory = directory;
@@ -171,6 +174,7 @@ static int check_pinned(int pinned, bool has_own_name) {
     if (!is_inside_roots(place)) return Q_EOUTSIDE;
     if (!reserved.directory) return 0;
     if (is_reserved_file(&status) || q_path_within(place, reserved.resolved)) return Q_ERESERVED;
+    if (q_path_within(place, reserved.cache)) return Q_ERESERVED;
     return check_hard_links(&status);
 }
 

@@ -12,9 +12,10 @@ void q_roots_clear(void);
 /* Keeps these files, and all in `directory`, from being reached by any route, with or without
  * roots: closing a descriptor of a database drops the locks that SQLite holds on it. Only the
  * daemon's own paths, which start with exactly `directory`, still lead into it. The list ends with
- * NULL, and `directory` is borrowed. */
+ * NULL, and `directory` is borrowed. No path at all leads into `cache`, which is the runner's. */
 enum { Q_MAX_RESERVED_FILES = 8 };
-bool q_roots_reserve(const char *const *files, const char *directory, struct q_error *err);
+bool q_roots_reserve(const char *const *files, const char *directory, const char *cache,
+                     struct q_error *err);
 
 /* The member "roots", which is null if nothing is confined. */
 void q_roots_describe(struct q_writer *writer);

@@ -43,13 +43,17 @@ bool q_is_utf8(const char *text) {
     return clean_prefix(text, length) == length;
 }
 
-void q_add_clean(struct q_buffer *out, const char *text, size_t length) {
+bool q_add_clean(struct q_buffer *out, const char *text, size_t length) {
+    bool is_utf8 = true;
     for (size_t at = 0; at < length; at++) {
         const size_t clean = clean_prefix(text + at, length - at);
         q_buffer_add(out, text + at, clean);
         at += clean;
-        if (at < length) q_buffer_add_text(out, text[at] ? "\uFFFD" : "\u2400");
+        if (at == length) break;
+        if (text[at]) is_utf8 = false;
+        q_buffer_add_text(out, text[at] ? "\uFFFD" : "\u2400");
     }
+    return is_utf8;
 }
 
 void q_add_printable(struct q_buffer *out, const char *text) {

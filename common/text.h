@@ -6,8 +6,9 @@
 #include "common/memory.h"
 
 bool q_is_utf8(const char *text);
-/* Adds valid UTF-8 with no NUL in it: a bad byte becomes U+FFFD and a NUL becomes U+2400. */
-void q_add_clean(struct q_buffer *out, const char *text, size_t length);
+/* Adds valid UTF-8 with no NUL in it: a bad byte becomes U+FFFD and a NUL becomes U+2400.
+ * Returns whether there was no bad byte. */
+bool q_add_clean(struct q_buffer *out, const char *text, size_t length);
 /* Adds text that cannot steer a terminal: control and direction marks are spelt as escapes. */
 void q_add_printable(struct q_buffer *out, const char *text);
 

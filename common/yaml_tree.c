@@ -30,6 +30,8 @@ static const char *likely_cause(const struct reader *reader) {
     if (next == '`') return "; remove the Markdown fence";
     if (parser->context && strstr(parser->context, "alias"))
         return "; put quotes around a value that starts with *";
+    if (parser->context && strstr(parser->context, "tag"))
+        return "; put quotes around a value that starts with !";
     if (strstr(reader->text, "\u00a0"))
         return "; the file has a no-break space, so retype the spaces here";
     return "";
@@ -49,6 +51,8 @@ static bool advance(struct reader *reader) {
 
 static bool read_scalar(struct reader *reader, struct q_json *node) {
     const char *text = (const char *)reader->event.data.scalar.value;
+    if (strlen(text) != reader->event.data.scalar.length)
+        return refuse(reader, "a value holds a NUL; remove it, or write a backslash as \\\\");
     const bool null = reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
                       (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0);
     node->type = null ? Q_JSON_NULL : Q_JSON_STRING;
@@ -56,10 +60,22 @@ static bool read_scalar(struct reader *reader, struct q_json *node) {
     return node->text != NULL;
 }
 
+/* A tag is not part of the value, so reading on would drop text that was typed. */
+static bool refuse_any_tag(const struct reader *reader) {
+    const yaml_event_t *event = &reader->event;
+    const yaml_char_t *tag = NULL;
+    if (event->type == YAML_SCALAR_EVENT) tag = event->data.scalar.tag;
+    if (event->type == YAML_SEQUENCE_START_EVENT) tag = event->data.sequence_start.tag;
+    if (event->type == YAML_MAPPING_START_EVENT) tag = event->data.mapping_start.tag;
+    if (!tag) return true;
+    return refuse(reader, "tags are not supported; put quotes around a value that starts with !");
+}
+
 /* The reader is at the node's first event, and ends at its last. */
 static bool read_node(struct reader *reader, struct q_json *node, int depth) {
     const yaml_event_type_t type = reader->event.type;
     if (!node->line) node->line = (unsigned)line_of(reader);
+    if (!refuse_any_tag(reader)) return false;
     if (type == YAML_SCALAR_EVENT) return read_scalar(reader, node);
     if (type == YAML_ALIAS_EVENT)
         return refuse(reader,

@@ -67,8 +67,10 @@ roots: []
 
 # Where the database and the journals of unfinished jobs are kept.
 # The default is $XDG_STATE_HOME/quantd. A relative path starts at this file.
+# If several hosts share your home, name a directory on each one's local disk.
 # state_dir: ~/.local/state/quantd
 
-# The default is $XDG_RUNTIME_DIR/quantd.sock, else quantd.sock in state_dir.
-# qctl does not read this file: after a change, give it --socket or QUANTD_SOCKET.
+# The default is $XDG_RUNTIME_DIR/quantd.sock if that directory exists and is yours, and else
+# quantd.sock in state_dir. qctl does not read this file, so if you set both keys, give it
+# --socket or QUANTD_SOCKET.
 # socket: /run/user/1000/quantd.sock

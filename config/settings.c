@@ -264,7 +264,7 @@ bool q_config_complete(struct q_config *config, struct q_error *err) {
     if (!config->state_dir) return false;
     if (!config->socket) config->socket = q_default_socket(&config->arena, config->state_dir, err);
     if (!config->socket) return false;
-    return q_socket_address(config->socket, &(struct sockaddr_un){0}, err);
+    return q_socket_check_path(config->socket, err);
 }
 
 static void print_paths(const char *const *paths, struct q_buffer *out) {

@@ -8,11 +8,14 @@
 
 struct q_instance {
     int lock, listener; /* -1 when not held */
-    struct sockaddr_un address;
-    bool made_socket; /* and was not given it by systemd */
+    const char *socket;
+    struct sockaddr_un passed; /* the address of a socket that systemd passed */
+    bool made_socket;          /* and was not given it by systemd */
+    int socket_pin;            /* of a socket that it made: keeps it in reach if its name goes */
+    const char *owner_file;    /* once this daemon has written it */
 };
 
-/* Fails with Q_ALREADY_RUNNING if another daemon has the directory. */
+/* Fails with Q_ALREADY_RUNNING if another daemon has the directory, on any host. */
 bool q_instance_lock(struct q_instance *instance, struct q_config *config, struct q_error *err);
 /* The same if another has the socket. Only this user can connect to it, and `group` if not NULL. */
 bool q_instance_listen(struct q_instance *instance, const char *socket, const gid_t *group,

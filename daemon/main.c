@@ -4,19 +4,22 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/endpoint.h"
 #include "common/log.h"
 #include "common/numbers.h"
+#include "common/presence.h"
 #include "common/roots.h"
+#include "common/state_owner.h"
 #include "common/threads.h"
 #include "daemon/gpu_start.h"
 #include "daemon/last_run.h"
 #include "daemon/options.h"
 #include "daemon/part.h"
-#include "daemon/queue/recovery.h"
 #include "daemon/server.h"
+#include "daemon/startup.h"
 #include "daemon/store/query_message.h"
 #include "daemon/store/query_process.h"
 #include "daemon/systemd.h"
@@ -56,6 +59,8 @@ static void become_shared(struct q_daemon *daemon) {
 static bool serve_clients(struct run *run, struct q_error *err) {
     struct q_daemon *daemon = run->daemon;
     const struct q_config *config = &daemon->config;
+    if (!q_presence_mark(daemon->socket, err))
+        q_log(Q_LOG_WARNING, "`qctl metrics` may take this daemon for stopped: %s", err->message);
     if (!q_upkeep_start(&run->upkeep, err)) return false;
     q_log(Q_LOG_INFO, "quantd " Q_VERSION " listens on %s, with %d %s workers and its state in %s",
           daemon->socket, (int)config->threads, daemon->kernels.name, config->state_dir);
@@ -70,11 +75,11 @@ static bool serve_jobs(struct run *run, struct q_error *err) {
     const struct q_config *config = &daemon->config;
     const gid_t *group = config->group ? &daemon->group : NULL;
     if (!q_instance_listen(&run->instance, config->socket, group, err)) return false;
-    daemon->socket = run->instance.address.sun_path;
+    daemon->socket = run->instance.socket;
     if (!q_settings_apply(daemon, config, err)) return false;
     pthread_t gpu_start;
     if (!q_gpu_start(daemon, &gpu_start, err)) return false;
-    bool ok = q_queue_recover(&daemon->queue, run->last_run_crashed, err);
+    bool ok = q_startup_recover_jobs(daemon, run->last_run_crashed, err);
     if (ok) ok = serve_clients(run, err);
     q_instance_stop_listening(&run->instance);
     q_queue_close(&daemon->queue);
@@ -84,7 +89,8 @@ static bool serve_jobs(struct run *run, struct q_error *err) {
 
 /* SQLite keeps its two side files while the store is open, beside the file that its name leads to.
  */
-static bool reserve_state(struct q_daemon *daemon, const char *journals, struct q_error *err) {
+static bool reserve_state(struct q_daemon *daemon, const char *journals, const char *cache,
+                          struct q_error *err) {
     struct q_arena *arena = &daemon->config.arena;
     const char *state = daemon->config.state_dir;
     const char *database = sqlite3_db_filename(daemon->store.database, "main");
@@ -92,11 +98,12 @@ static bool reserve_state(struct q_daemon *daemon, const char *journals, struct 
                            q_arena_printf(arena, err, "%s-wal", database),
                            q_arena_printf(arena, err, "%s-shm", database),
                            q_path_join(arena, state, "quantd.lock", err),
+                           q_path_join(arena, state, Q_OWNER_FILE, err),
                            q_path_join(arena, state, "last-run", err),
                            NULL};
     for (size_t i = 0; i < Q_COUNT(files) - 1; i++)
         if (!files[i]) return false;
-    return q_roots_reserve(files, journals, err);
+    return q_roots_reserve(files, journals, cache, err);
 }
 
 static bool serve_with_store(struct run *run, struct q_error *err) {
@@ -107,9 +114,10 @@ static bool serve_with_store(struct run *run, struct q_error *err) {
     const char *cache = q_path_join(&config->arena, config->state_dir, "cache", err);
     if (!journals || !last_run || !cache) return false;
     if (!q_directory_make(journals, 0700, err)) return false;
+    if (!q_directory_make(cache, 0700, err)) return false;
     if (!q_directory_sync(config->state_dir, err)) return false;
     if (!q_last_run_turn_over(last_run, &run->last_run_crashed, err)) return false;
-    if (!reserve_state(daemon, journals, err)) return false;
+    if (!reserve_state(daemon, journals, cache, err)) return false;
     daemon->kernels = q_kernels_for(config->cpu_features);
     struct q_pool *pool = q_pool_start((unsigned)config->threads, &daemon->kernels, err);
     if (!pool) return false;
@@ -131,14 +139,16 @@ static bool serve(struct q_daemon *daemon, char **argv, struct q_error *err) {
     if (config->group) become_shared(daemon);
     if (q_systemd_has_journal()) q_log_to_journal();
     daemon->started = q_seconds_now();
+    daemon->start_time = time(NULL);
     const char *database = q_path_join(&config->arena, config->state_dir, "quantd.db", err);
     if (!database) return false;
     bool ok = q_instance_lock(&run.instance, config, err);
-    if (ok) ok = q_store_open(&daemon->store, database, err);
+    if (ok) ok = q_startup_open_store(daemon, database, err);
     if (ok) ok = serve_with_store(&run, err);
+    if (!ok && err->code == Q_DATABASE) q_store_leave_untouched(&daemon->store);
     q_store_close(&daemon->store);
     q_instance_unlock(&run.instance);
-    return ok;
+    return ok || err->code == Q_STOPPED;
 }
 
 static void print_config(const struct q_config *config) {

@@ -13,6 +13,7 @@
 #include "common/numbers.h"
 #include "common/threads.h"
 #include "daemon/gpu_start.h"
+#include "workers/estimate.h"
 
 enum { PROGRESS_MILLISECONDS = 100 };
 
@@ -36,10 +37,13 @@ void q_part_configure(struct q_config *config) {
     if (!q_environment("SLURM_JOB_GPUS") && !q_environment("SLURM_STEP_GPUS")) config->gpus = 0;
 }
 
-static void send_line(struct q_writer *message) {
+/* `fallback` is sent, if not NULL, when there was no memory for the message. */
+static void send_line(struct q_writer *message, const char *fallback) {
+    struct q_error ignored;
     while (message->depth)
         q_put_end(message);
-    puts(q_buffer_text(&message->text));
+    const char *line = q_buffer_ok(&message->text, &ignored) ? message->text.data : fallback;
+    if (line) puts(line);
     fflush(stdout);
     q_writer_close(message);
 }
@@ -69,7 +73,7 @@ static void *watch_over(void *argument) {
         q_put_text(&message, "state", "running");
         q_put_count(&message, "bytes_done", watch->job->bytes_done);
         q_put_count(&message, "bytes_total", watch->job->bytes_total);
-        send_line(&message);
+        send_line(&message, NULL);
     }
     watch->job->stop = Q_STOP_AND_KEEP;
     return NULL;
@@ -85,7 +89,7 @@ static bool run_watched(struct q_job *job, struct q_part_outcome *outcome, struc
     if (watch.signals < 0) return q_fail_system(err, errno, "cannot watch for signals");
     if (pipe(watch.ended) != 0) return q_fail_system(err, errno, "cannot watch for signals");
     if (!q_thread_start(&thread, "watch", watch_over, &watch, err)) return false;
-    const bool ok = q_job_run_part(job, outcome, err);
+    const bool ok = q_job_run_part(job, q_job_output_bytes, outcome, err);
     close(watch.ended[1]);
     pthread_join(thread, NULL);
     if (!ok && err->code == Q_STOPPED)
@@ -150,7 +154,8 @@ static void answer(struct q_daemon *daemon) {
         q_put_object(&reply, "data");
         q_put_text(&reply, "code", q_code_name(err.code));
     }
-    send_line(&reply);
+    send_line(&reply, "{\"error\":{\"message\":\"out of memory; run the part again\","
+                      "\"data\":{\"code\":\"no_memory\"}}}");
     daemon->queue.stopping = true;
     if (started) q_gpu_stop(daemon, gpu_start);
 }

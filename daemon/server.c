@@ -49,7 +49,7 @@ static void *exit_in_time(void *unused) {
 static void stop(struct server *server, const char *why) {
     if (server->connections.closing) return;
     q_log(Q_LOG_INFO, "stopping: %s", why);
-    q_systemd_notify("STOPPING=1");
+    q_systemd_announce("STOPPING=1");
     pthread_t timer;
     struct q_error ignored;
     if (q_thread_start(&timer, "deadline", exit_in_time, NULL, &ignored)) pthread_detach(timer);
@@ -75,6 +75,7 @@ static void on_connection(uv_stream_t *listener, int status) {
         q_connections_accept(&server->connections, listener);
     else
         q_log(Q_LOG_WARNING, "cannot accept a client: %s", uv_strerror(status));
+    server->daemon->connections = server->connections.count;
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -95,13 +96,16 @@ static void report_to_systemd(struct server *server, const size_t counts[Q_STATE
         snprintf(status, sizeof status, "%u running, %u queued, %u paused%s",
                  (unsigned)counts[Q_RUNNING], (unsigned)counts[Q_QUEUED],
                  (unsigned)counts[Q_PAUSED], progress);
-    if (strcmp(status, server->status) != 0) q_systemd_notify("STATUS=%s", status);
-    memcpy(server->status, status, sizeof status);
+    if (server->upkeep->lost_database)
+        snprintf(status, sizeof status, "the database was removed or replaced; restart quantd");
+    q_systemd_resend();
+    const bool is_news = strcmp(status, server->status) != 0;
+    if (is_news && q_systemd_notify("STATUS=%s", status))
+        memcpy(server->status, status, sizeof status);
 
     const double patience = q_systemd_watchdog_seconds();
     if (!patience || q_seconds_now() < server->watchdog_due) return;
-    q_systemd_notify("WATCHDOG=1");
-    server->watchdog_due = q_seconds_now() + patience / 4;
+    if (q_systemd_notify("WATCHDOG=1")) server->watchdog_due = q_seconds_now() + patience / 4;
 }
 
 static void on_tick(uv_timer_t *ticker) {
@@ -112,11 +116,11 @@ static void on_tick(uv_timer_t *ticker) {
     struct q_progress first;
     q_queue_census(&server->daemon->queue, counts, &first, 1);
     report_to_systemd(server, counts, &first);
+    server->daemon->connections = server->connections.count;
     server->busy_at = fmax(server->busy_at, server->connections.last_ended_at);
-    if (server->connections.count || counts[Q_QUEUED] || counts[Q_RUNNING])
-        server->busy_at = q_seconds_now();
-    else if (patience && q_seconds_now() - server->busy_at >= (double)patience)
-        stop(server, "idle");
+    if (counts[Q_QUEUED] || counts[Q_RUNNING]) server->busy_at = q_seconds_now();
+    if (!patience || server->connections.count) return;
+    if (q_seconds_now() - server->busy_at >= (double)patience) stop(server, "idle");
 }
 
 bool q_server_run(struct q_daemon *daemon, struct q_instance *instance, struct q_upkeep *upkeep,
@@ -132,6 +136,7 @@ bool q_server_run(struct q_daemon *daemon, struct q_instance *instance, struct q
     if (status == 0) status = q_connections_open(&server.connections, &server.loop, service);
     if (status != 0)
         return q_fail(err, Q_IO, "cannot start the event loop: %s", uv_strerror(status));
+    daemon->max_connections = server.connections.limit;
     uv_pipe_init(&server.loop, &server.listener, 0);
     uv_timer_init(&server.loop, &server.ticker);
     uv_timer_start(&server.ticker, on_tick, TICK_MS, TICK_MS);
@@ -148,7 +153,7 @@ bool q_server_run(struct q_daemon *daemon, struct q_instance *instance, struct q
     if (status != 0)
         stop(&server, "the socket failed");
     else
-        q_systemd_notify("READY=1");
+        q_systemd_announce("READY=1");
     uv_run(&server.loop, UV_RUN_DEFAULT);
     uv_loop_close(&server.loop);
     q_connections_free(&server.connections);

@@ -1,6 +1,8 @@
 /* The protocols are a few variables and a datagram, so libsystemd is not needed. */
 #include "daemon/systemd.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -31,11 +33,11 @@ double q_systemd_watchdog_seconds(void) {
                : 0;
 }
 
-void q_systemd_notify(const char *format, ...) {
+bool q_systemd_notify(const char *format, ...) {
     const char *path = q_environment("NOTIFY_SOCKET");
     struct sockaddr_un address;
     struct q_error ignored;
-    if (!path || !q_socket_address(path, &address, &ignored)) return;
+    if (!path || !q_socket_address(path, &address, &ignored)) return true;
     if (*path == '@') *address.sun_path = '\0';
     char message[Q_MESSAGE_SIZE];
     va_list arguments;
@@ -43,10 +45,28 @@ void q_systemd_notify(const char *format, ...) {
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     const int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (sender < 0) return;
-    sendto(sender, message, strlen(message), 0, (struct sockaddr *)&address,
-           (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+    if (sender < 0) return false;
+    const ssize_t sent = sendto(sender, message, strlen(message), 0, (struct sockaddr *)&address,
+                                (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+    const bool may_pass = sent < 0 && (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM);
     close(sender);
+    return !may_pass;
+}
+
+static pthread_mutex_t state_lock = PTHREAD_MUTEX_INITIALIZER;
+static const char *unsent_state;
+
+void q_systemd_resend(void) {
+    pthread_mutex_lock(&state_lock);
+    if (unsent_state && q_systemd_notify("%s", unsent_state)) unsent_state = NULL;
+    pthread_mutex_unlock(&state_lock);
+}
+
+void q_systemd_announce(const char *state) {
+    pthread_mutex_lock(&state_lock);
+    unsent_state = state;
+    pthread_mutex_unlock(&state_lock);
+    q_systemd_resend();
 }
 
 bool q_systemd_has_journal(void) {

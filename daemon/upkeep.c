@@ -11,7 +11,7 @@
 #include "daemon/queue/control.h"
 #include "daemon/systemd.h"
 
-enum { SECONDS_BETWEEN_PRUNINGS = 3600, SECONDS_IN_DAY = 86400 };
+enum { SECONDS_BETWEEN_CHECKS = 1, SECONDS_BETWEEN_PRUNINGS = 3600, SECONDS_IN_DAY = 86400 };
 
 bool q_settings_apply(struct q_daemon *daemon, const struct q_config *config, struct q_error *err) {
     static const char *const nowhere[] = {NULL};
@@ -42,7 +42,7 @@ static void reload(struct q_upkeep *upkeep) {
     struct q_config fresh;
     struct q_error err;
     enum q_action unused;
-    q_systemd_notify("RELOADING=1");
+    q_systemd_announce("RELOADING=1");
     q_config_init(&fresh);
     bool ok = q_options_read(upkeep->argv, &fresh, &unused, &err);
     if (ok) ok = q_settings_apply(daemon, &fresh, &err);
@@ -59,7 +59,7 @@ static void reload(struct q_upkeep *upkeep) {
         q_log(Q_LOG_ERROR, "the settings stay as they were: %s", err.message);
     }
     q_config_free(&fresh);
-    q_systemd_notify("READY=1");
+    q_systemd_announce("READY=1");
 }
 
 static void prune(struct q_daemon *daemon) {
@@ -74,19 +74,34 @@ static void prune(struct q_daemon *daemon) {
               q_plural(removed), days);
 }
 
+/* Jobs keep their place, and go on if the next daemon finds the database that knows them. */
+static void check_database(struct q_upkeep *upkeep) {
+    struct q_error err;
+    if (upkeep->lost_database) return;
+    if (q_store_check_files(&upkeep->daemon->store, &err)) return;
+    upkeep->lost_database = true;
+    q_queue_close(&upkeep->daemon->queue);
+    q_log(Q_LOG_ERROR, "%s", err.message);
+}
+
 static void *run(void *argument) {
     struct q_upkeep *upkeep = argument;
+    double pruning_due = 0;
     pthread_mutex_lock(&upkeep->lock);
     while (!upkeep->stopping) {
         const bool reloading = upkeep->reload_wanted;
         upkeep->reload_wanted = false;
         pthread_mutex_unlock(&upkeep->lock);
         if (reloading) reload(upkeep);
-        prune(upkeep->daemon);
+        check_database(upkeep);
+        if (reloading || q_seconds_now() >= pruning_due) {
+            prune(upkeep->daemon);
+            pruning_due = q_seconds_now() + SECONDS_BETWEEN_PRUNINGS;
+        }
         pthread_mutex_lock(&upkeep->lock);
         if (!upkeep->stopping && !upkeep->reload_wanted)
             q_condition_wait_until(&upkeep->wanted, &upkeep->lock,
-                                   q_seconds_now() + SECONDS_BETWEEN_PRUNINGS);
+                                   q_seconds_now() + SECONDS_BETWEEN_CHECKS);
     }
     pthread_mutex_unlock(&upkeep->lock);
     return NULL;

@@ -1,5 +1,5 @@
 /* A thread for what the daemon does unasked and the loop must not wait for: reloading its settings,
- * and forgetting old jobs. */
+ * forgetting old jobs, and noticing that the database has gone. */
 #pragma once
 
 #include <pthread.h>
@@ -13,6 +13,7 @@ struct q_upkeep {
     pthread_mutex_t lock;
     pthread_cond_t wanted;
     bool reload_wanted, stopping;
+    atomic_bool lost_database;
 };
 
 /* Puts the settings that can change while the daemon runs into force. */

@@ -157,22 +157,51 @@ static inline float fp8_peak(const struct fp8_tile *tile) {
     return peak;
 }
 
+static inline float plain_fp8_scale(enum q_float storage, float peak) {
+    const float scale = q_float_rounded(storage, peak / Q_E4M3_LARGEST);
+    return scale > 0 ? scale : q_float_neighbour(storage, 1, 1) - 1;
+}
+
+/* The plain rule may take a subnormal f16, which is none of the trials, and which keeps more codes
+ * normal. So the two are measured here, with codes that clip and may be subnormal. */
+static inline float better_fp8_scale(const struct fp8_tile *tile, float searched, float plain) {
+    float scales[FP8_TRIALS], errors[FP8_TRIALS];
+    for (unsigned k = 0; k < FP8_TRIALS; k++)
+        scales[k] = k ? plain : searched;
+    for (unsigned k = 0; k < 2; k += LANES) {
+        lane scale, sum = splat(0);
+        memcpy(&scale, scales + k, sizeof scale);
+        const lane inverse = splat(1) / scale;
+        for (size_t row = 0; row < tile->rows; row++)
+            for (size_t i = row * tile->stride, end = i + tile->columns; i < end; i++) {
+                const lane exact = splat(fabsf(tile->values[i])) * inverse;
+                const lane residual = exact - nearest_e4m3(exact);
+                const lane weight = splat(tile->importance ? tile->importance[i] : 1);
+                sum = fused(weight * residual, residual, sum);
+            }
+        sum = sum * scale * scale;
+        memcpy(errors + k, &sum, sizeof sum);
+    }
+    return errors[1] < errors[0] ? plain : searched;
+}
+
 Q_SPECIALISED void search_fp8_scales(enum q_float storage, unsigned count,
                                      const struct fp8_tile *tiles, float *scales) {
     struct fp8_trials trials[FP8_BATCH];
-    for (unsigned t = 0; t < count; t++)
-        choose_fp8_trials(storage, fp8_peak(&tiles[t]), &trials[t]);
+    float peaks[FP8_BATCH];
+    for (unsigned t = 0; t < count; t++) {
+        peaks[t] = fp8_peak(&tiles[t]);
+        choose_fp8_trials(storage, peaks[t], &trials[t]);
+    }
     if (tiles->importance)
         measure_fp8_trials(true, count, tiles, trials);
     else
         measure_fp8_trials(false, count, tiles, trials);
-    for (unsigned t = 0; t < count; t++)
+    for (unsigned t = 0; t < count; t++) {
         scales[t] = best_fp8_scale(&trials[t]);
-}
-
-static inline float plain_fp8_scale(enum q_float storage, const struct fp8_tile *tile) {
-    const float scale = q_float_rounded(storage, fp8_peak(tile) / Q_E4M3_LARGEST);
-    return scale > 0 ? scale : q_float_neighbour(storage, 1, 1) - 1;
+        if (storage != Q_FLOAT_F16 || peaks[t] >= Q_E4M3_LARGEST * 0x1p-14F) continue;
+        scales[t] = better_fp8_scale(&tiles[t], scales[t], plain_fp8_scale(storage, peaks[t]));
+    }
 }
 
 static inline size_t at_most(size_t count, size_t limit) {
@@ -201,7 +230,7 @@ static inline void fit_fp8(const struct q_fp8_grid *grid, const float *values,
             if (tiles[alike].rows != tiles->rows || tiles[alike].columns != tiles->columns) break;
         }
         if (grid->plain) {
-            scales[first++] = plain_fp8_scale(grid->storage, tiles);
+            scales[first++] = plain_fp8_scale(grid->storage, fp8_peak(tiles));
         } else if (alike < FP8_BATCH) {
             search_fp8_scales(grid->storage, 1, tiles, scales + first);
             first++;

@@ -5,6 +5,7 @@
 #include "common/numbers.h"
 #include "common/path.h"
 #include "common/roots.h"
+#include "common/stamp.h"
 #include "lib/formats/pytorch/folder.h"
 #include "lib/formats/safetensors/shard_index.h"
 #include "lib/formats/table.h"
@@ -38,7 +39,7 @@ static struct q_model_file *add_file(struct q_model *model, const char *name, co
 }
 
 static bool describe(struct q_model_file *file, const struct stat *status, struct q_error *err) {
-    file->io.stamp = q_stamp_of(status);
+    if (!q_stamp_take(file->io.path, status, &file->io.stamp, err)) return false;
     file->mode = status->st_mode & 0777;
     if (S_ISDIR(status->st_mode)) file->role = Q_ROLE_DIRECTORY;
     return S_ISDIR(status->st_mode) || S_ISREG(status->st_mode) ||

@@ -13,7 +13,7 @@ printf '.TH %s %s "" "quantd %s"\n.ll 110n\n.SH NAME\n%s \\- %s\n.SH DESCRIPTION
 if [[ $2 == 5 ]]; then verbatim <"$5"; else "${@:5}" --help | verbatim; fi
 if [[ $1 == qctl ]]; then
     echo .SH COMMANDS
-    for command in $("${@:5}" --help | awk '/^Commands:/ { on = 1; next } !NF { on = 0 } on { print $1 }'); do
+    for command in $("${@:5}" --help | awk '/^Options:/ { done = 1 } !done && /^  [a-z]/ { print $1 }'); do
         echo ".SS $command"
         "${@:5}" "$command" --help | verbatim
     done

@@ -35,4 +35,5 @@ foreach page : [
 endforeach
 
 install_data('qctl.bash', rename: 'qctl', install_dir: get_option('datadir') / 'bash-completion/completions')
+install_subdir('../examples', install_dir: get_option('datadir') / 'doc/quantd')
 install_subdir('../docs', install_dir: get_option('datadir') / 'doc/quantd', strip_directory: true)

@@ -6,6 +6,7 @@ migrations = custom_target(
     '003-verdicts-without-gates.sql',
     '004-evaluations.sql',
     '005-deltas.sql',
+    '006-batches.sql',
   ],
   output: 'migrations.c',
   command: [embed, 'q_migrations', 'q_migration_count', '@INPUT@'],

@@ -8,7 +8,8 @@ system_units = get_option('systemd_dir') / 'system'
 
 configure_file(input: 'quantd.service', output: 'quantd.service', configuration: values, install_dir: system_units)
 configure_file(input: 'quantd@.service', output: 'quantd@.service', configuration: values, install_dir: system_units)
-install_data('quantd.socket', 'quantd-nvidia.service', install_dir: system_units)
+configure_file(input: 'quantd-metrics.service', output: 'quantd-metrics.service', configuration: values, install_dir: system_units)
+install_data('quantd.socket', 'quantd-nvidia.service', 'quantd-metrics.timer', install_dir: system_units)
 
 user_service = configure_file(input: 'user.service', output: 'user.service', configuration: values)
 install_data(user_service, 'user.socket', rename: ['quantd.service', 'quantd.socket'], install_dir: 'lib/systemd/user')

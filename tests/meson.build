@@ -30,7 +30,7 @@ foreach suite, names : {
     'searches',
     'trellis',
   ],
-  'unit': ['chunks', 'delta', 'journal', 'knapsack', 'lossless', 'measure', 'pool', 'scratch', 'text'],
+  'unit': ['chunks', 'delta', 'journal', 'knapsack', 'lossless', 'measure', 'patterns', 'pool', 'scratch', 'text'],
 }
   foreach name : names
     needs = [workers, cmocka, emulated_avx512]
@@ -38,6 +38,14 @@ foreach suite, names : {
     test(name, program, suite: suite, timeout: 300)
   endforeach
 endforeach
+
+zstd_parameters = executable(
+  'unit-zstd_parameters',
+  'unit/zstd_parameters.c',
+  link_args: '-Wl,--wrap=ZSTD_CCtx_setParameter',
+  dependencies: [lib, cmocka],
+)
+test('zstd_parameters', zstd_parameters, suite: 'unit')
 
 wrapped = 'calloc reallocarray ZSTD_createCCtx ZSTD_createDCtx open64 openat64 opendir fdopendir'
 wrapped += ' stat64 lstat64 fstat64 statvfs64 statx access realpath'

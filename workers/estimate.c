@@ -14,6 +14,7 @@ enum { SAMPLES = 64, DAEMON_BYTES = 12 << 20 };
 struct sizes {
     uint64_t tensors, elements, tensor_bytes;
     uint64_t stored;         /* bytes of the model's tensors whose coded size is known */
+    uint64_t headers;        /* of the outputs that hold those */
     uint64_t planned;        /* bytes of output whose size is known */
     uint64_t packed;         /* bytes of input whose coded size depends on the values */
     uint64_t packed_tensors; /* the part of `packed` that is the model's tensors */
@@ -70,11 +71,18 @@ static struct sizes add_up(const struct q_plan *plan) {
     uint64_t spare = 0; /* weights that are not the model's, and so under no promise */
     for (size_t i = 0; i < plan->output_count; i++)
         sizes.planned += plan->outputs[i].head.length;
+    int32_t counted = Q_NO_OUTPUT;
     for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
         const struct q_tensor *tensor = q_item_subject(item);
         if (!tensor) continue;
         const uint64_t bytes = q_tensor_bytes(tensor);
-        if (q_tensor_in_model(tensor)) count_tensor(&sizes, tensor);
+        if (q_tensor_in_model(tensor)) {
+            count_tensor(&sizes, tensor);
+            if (item->output > counted) {
+                counted = item->output;
+                sizes.headers += plan->outputs[counted].head.length;
+            }
+        }
         sizes.in_chunk =
             q_max(sizes.in_chunk, q_min(bytes, q_dtype_bytes(tensor->coding.dtype, item->step)));
         sizes.whole = q_max(sizes.whole, q_item_whole_memory(item));
@@ -205,18 +213,26 @@ bool q_job_check_space(const struct q_job *job, struct q_plan *plan, struct q_er
     if (!job->request.destination) return true;
     const char *directory = q_path_parent(&plan->arena, job->request.destination, err);
     if (!directory) return false;
-    const struct sizes sizes = add_up(plan);
     const uint64_t available = q_path_free_bytes(directory);
-    struct sample sample;
-    if (sizes.planned + sizes.at_most <= available) return true;
-    if (!estimate(job, plan, &sizes, &sample, err)) return false;
-    const uint64_t needed = sizes.planned + (uint64_t)(sample.ratio * (double)sizes.packed);
+    uint64_t needed;
+    if (!q_job_output_bytes(job, plan, available, &needed, err)) return false;
     return needed <= available ||
            q_fail(err, Q_NO_SPACE,
                   "%s needs %s%s, and %s has %s free; free some space and retry, or name an output "
                   "elsewhere",
-                  job->request.destination, sizes.packed ? "about " : "", q_size_label(needed).text,
-                  directory, q_size_label(available).text);
+                  job->request.destination, add_up(plan).packed ? "about " : "",
+                  q_size_label(needed).text, directory, q_size_label(available).text);
+}
+
+bool q_job_output_bytes(const struct q_job *job, const struct q_plan *plan, uint64_t available,
+                        uint64_t *bytes, struct q_error *err) {
+    const struct sizes sizes = add_up(plan);
+    struct sample sample;
+    *bytes = sizes.planned + sizes.at_most;
+    if (*bytes <= available) return true;
+    if (!estimate(job, plan, &sizes, &sample, err)) return false;
+    *bytes = sizes.planned + (uint64_t)(sample.ratio * (double)sizes.packed);
+    return true;
 }
 
 static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer *writer,
@@ -232,12 +248,16 @@ static bool price(const struct q_job *job, struct q_plan *plan, struct q_writer 
     if (job->request.destination) {
         const char *directory = q_path_parent(&plan->arena, job->request.destination, err);
         if (!directory) return false;
-        q_put_count(writer, "output_bytes",
-                    sizes.planned + (uint64_t)(ratio * (double)sizes.packed));
+        const uint64_t output_bytes = sizes.planned + (uint64_t)(ratio * (double)sizes.packed);
+        q_put_count(writer, "output_bytes", output_bytes);
         q_put_flag(writer, "output_is_estimate", sizes.packed || plan->foreseen_bytes);
         const double stored = (double)sizes.stored + ratio * (double)sizes.packed_tensors;
         q_put_real(writer, "bits_per_weight",
                    plan->foreseen_bytes ? NAN : 8 * stored / (double)sizes.elements);
+        q_put_real(writer, "true_bits_per_weight",
+                   plan->foreseen_bytes
+                       ? NAN
+                       : 8 * (stored + (double)sizes.headers) / (double)sizes.elements);
         if (plan->moments_block) q_put_count(writer, "block", plan->moments_block);
         q_put_real(writer, "relative_mse", sample.error);
         q_plan_describe_shards(plan, writer);

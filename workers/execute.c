@@ -1,8 +1,12 @@
 /* Runs one whole job: plan, replay, the pass over the chunks, publish. */
 #include "workers/execute.h"
 
+#include <string.h>
+
+#include "common/stamp.h"
 #include "common/threads.h"
 #include "lib/open.h"
+#include "workers/importance/importance.h"
 #include "workers/parts/gather.h"
 #include "workers/plan/residency.h"
 #include "workers/run/destination.h"
@@ -93,6 +97,8 @@ static bool can_resume(const struct execution *execution, bool *answer, struct q
     *answer = false;
     if (!run->journal.end) return true;
     if (run->journal.sealed) {
+        /* Only a job with an output seals its journal, so this one is damaged. */
+        if (!execution->staging.path) return true;
         struct q_staging_state state;
         if (!q_staging_probe(&execution->staging, &state, err)) return false;
         *answer = !state.staged && state.destination;
@@ -147,10 +153,15 @@ static bool publish(struct execution *execution, bool staged, struct q_error *er
     return q_staging_publish(&execution->staging, run->job->request.force, err);
 }
 
-static bool put_output_bytes(const char *path, struct q_writer *writer, struct q_error *err) {
+static bool put_output_size(const char *path, double elements, struct q_writer *writer,
+                            struct q_error *err) {
     struct q_model output;
     const bool listed = q_model_list(&output, path, true, err);
-    if (listed) q_put_count(writer, "output_bytes", q_model_disk_bytes(&output));
+    if (listed) {
+        q_put_count(writer, "output_bytes", q_model_disk_bytes(&output));
+        q_put_real(writer, "true_bits_per_weight",
+                   8 * (double)q_model_weight_bytes(&output) / elements);
+    }
     q_model_close(&output);
     return listed || err->code == Q_LIMIT;
 }
@@ -163,7 +174,8 @@ static bool summarise(struct execution *execution, const char *output, double se
     q_writer_open(&writer);
     q_put_object(&writer, NULL);
     q_tally_write(&execution->tally, &writer);
-    const bool ok = output ? put_output_bytes(output, &writer, err) : true;
+    const bool ok =
+        output ? put_output_size(output, execution->tally.elements, &writer, err) : true;
     if (output) q_plan_describe_shards(plan, &writer);
     q_put_count(&writer, "processed_bytes", plan->bytes - execution->resumed_bytes);
     q_put_count(&writer, "resumed_bytes", execution->resumed_bytes);
@@ -281,7 +293,7 @@ static bool run_to_verdict(struct execution *execution, struct q_outcome *outcom
     const char *output = staged ? staging->path : staging->first;
     if (!summarise(execution, output, q_seconds_now() - start, outcome, err)) return false;
     if (execution->run.plan.to_directory && !staging->moving) {
-        if (!q_path_identity(output, &outcome->published, err)) return false;
+        if (!q_directory_identity(output, &outcome->published, err)) return false;
     }
     /* Nothing that can fail comes after this. */
     return publish(execution, staged != Q_PATH_ABSENT, err);
@@ -315,6 +327,28 @@ bool q_job_validate(struct q_job *job, struct q_arena *arena, struct q_error *er
     if (ok && !job->part && request->runner_task) ok = q_runner_check(job, &plan, err);
     q_plan_close(&plan);
     return ok;
+}
+
+/* These change how a weight is rounded, and hardly how large the output is. */
+static bool only_steers(const struct q_input *input) {
+    return strcmp(input->role, Q_INPUT_CALIBRATION) == 0 ||
+           strcmp(input->role, Q_INPUT_IMATRIX) == 0;
+}
+
+bool q_job_foresee(const struct q_job *job, struct q_writer *writer, bool *estimated,
+                   struct q_error *err) {
+    struct q_job known = *job;
+    known.request.input_count = 0;
+    *estimated = false;
+    for (size_t i = 0; i < job->request.input_count; i++) {
+        const struct q_input *input = &job->request.inputs[i];
+        if (!input->is_pending)
+            known.request.inputs[known.request.input_count++] = *input;
+        else if (!only_steers(input))
+            return true;
+    }
+    *estimated = true;
+    return q_job_estimate(&known, writer, err);
 }
 
 static bool discard(const struct q_job *job, struct q_arena *arena, struct q_error *err) {

@@ -12,3 +12,11 @@ enum exit_status run_job(struct client *client) {
     put_job(client, &request.params);
     return submit_and_follow(client, &request);
 }
+
+enum exit_status run_quantize(struct client *client) {
+    return run_job(client);
+}
+
+enum exit_status run_convert(struct client *client) {
+    return run_job(client);
+}

@@ -1,13 +1,10 @@
-#include <unistd.h>
-
 #include "client/commands/commands.h"
 #include "client/core/given.h"
 #include "client/core/paths.h"
 #include "client/core/rpc.h"
 #include "client/job/evaluations.h"
 #include "client/output/print.h"
-#include "client/report/page.h"
-#include "common/file.h"
+#include "client/report/publish.h"
 #include "common/numbers.h"
 
 /* How many of the worst tensors come with the error along their rows. */
@@ -71,47 +68,15 @@ static int64_t gather_evaluations(struct client *client, struct q_writer *data) 
     return job_argument(client, 0);
 }
 
-/* Only an earlier report is replaced unasked, so a slip of the hand cannot cost a model. */
-static void check_destination(struct client *client, const char *path) {
-    if (has_option(client, "force")) return;
-    if (probe_path(client, path) == Q_PATH_ABSENT) return;
-    if (!is_report_file(path))
-        client_fail_with(client, Q_OUTPUT_EXISTS,
-                         "%s exists, and is not a report; name another file, or add --force", path);
-}
-
-static bool write_and_rename(const char *partial, const char *path, const struct q_buffer *page,
-                             struct q_error *err) {
-    struct q_file file = {.path = partial};
-    if (!q_buffer_ok(page, err)) return false;
-    if (!q_file_create(&file, 0666, err)) return false;
-    if (!q_file_write(&file, 0, page->length, page->data, err)) return false;
-    return q_path_rename(partial, path, true, err);
-}
-
-static void publish(struct client *client, const char *path, const char *data) {
-    const char *partial = client_printf(client, "%s.%d.partial", path, getpid());
-    struct q_buffer page = {0};
-    add_report_page(&page, data);
-    const bool published = write_and_rename(partial, path, &page, &client->err);
-    q_buffer_free(&page);
-    if (published) return;
-    struct q_error ignored;
-    q_path_remove(partial, &ignored);
-    q_error_rename(&client->err, partial, path);
-    client_fail(client);
-}
-
 enum exit_status run_report(struct client *client) {
     const char *path = option_path(client, "output");
     if (!path)
         client_fail_with(client, Q_INVALID, "name the file to write, as in `-o report.html`");
-    check_destination(client, path);
+    check_report_path(client, path);
     struct q_writer data;
     q_writer_open(&data);
     const int64_t job = (client->word_count > 1 ? gather_evaluations : gather)(client, &data);
-    if (!q_buffer_ok(&data.text, &client->err)) client_fail(client);
-    publish(client, path, q_buffer_text(&data.text));
+    if (!publish_report(client, path, &data.text)) client_fail(client);
     q_writer_close(&data);
     if (client->json) {
         q_put_object(&client->output, NULL);

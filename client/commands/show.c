@@ -5,17 +5,17 @@
 #include "client/output/summary.h"
 
 static void print_details(const struct q_json *job) {
-    static const char *const keys[] = {"source",      "destination", "codec",        "options",
-                                       "priority",    "owner",       "submitted_at", "started_at",
-                                       "finished_at", NULL};
+    static const char *const keys[] = {"source",       "destination", "codec",       "options",
+                                       "priority",     "after",       "batch",       "owner",
+                                       "submitted_at", "started_at",  "finished_at", NULL};
     for (const char *const *key = keys; *key; key++) {
         const struct q_json *value = q_json_get(job, *key);
-        if (!value) continue;
+        if (!value || (value->type == Q_JSON_ARRAY && !value->count)) continue;
         struct q_writer json;
         q_writer_open(&json);
         q_put_tree(&json, NULL, value);
         say("  %-13s %s", *key,
-            value->type == Q_JSON_OBJECT ? q_buffer_text(&json.text) : value->text);
+            value->type == Q_JSON_STRING ? value->text : q_buffer_text(&json.text));
         q_writer_close(&json);
     }
 }

@@ -10,35 +10,37 @@
 #include "client/slurm/await.h"
 #include "client/slurm/controller.h"
 #include "client/slurm/script.h"
+#include "client/slurm/space.h"
 
 /* What can be refused should be refused now, and not after hours in the queue. The connection then
  * keeps a personal daemon there for an assembly on this machine. */
-static void try_dry_run(const struct batch *batch) {
+static void try_dry_run(const struct submission *submission) {
     struct request request;
-    request_begin(batch->client, &request, "submit");
+    request_begin(submission->client, &request, "submit");
     q_put_flag(&request.params, "dry_run", true);
-    forget_option(batch->job, "device"); /* the GPUs are elsewhere */
-    put_job(batch->job, &request.params);
-    must(batch->client, request_run(batch->client, &request));
+    forget_option(submission->job, "device"); /* the GPUs are elsewhere */
+    put_job(submission->job, &request.params);
+    check_space_for_parts(submission,
+                          must(submission->client, request_run(submission->client, &request)));
 }
 
-static enum exit_status show_ending(const struct batch *batch, const struct q_json *job) {
-    struct client *client = batch->client;
+static enum exit_status show_ending(const struct submission *submission, const struct q_json *job) {
+    struct client *client = submission->client;
     if (!job)
         client_fail_with(client, Q_CANCELLED,
                          "Slurm ended the job before it had a result; see the logs in %s. The same "
                          "command goes on from there",
-                         batch->directory);
+                         submission->directory);
     const struct q_json *error = q_json_get(job, "error");
     if (error) {
         complain("%s", q_json_text(error, "message", ""));
-        complain("the parts' logs are in %s", batch->directory);
+        complain("the parts' logs are in %s", submission->directory);
     }
     if (client->json) {
         q_put_tree(&client->output, NULL, job);
     } else if (!error) {
         print_summary(job);
-        const char *database = path_in_batch(batch, "quantd.db");
+        const char *database = path_in_parts(submission, "quantd.db");
         if (probe_path(client, database) != Q_PATH_ABSENT)
             say("  the node had no daemon, so the results are in %s", database);
     }
@@ -56,14 +58,17 @@ static enum exit_status print_script(struct client *client, const char *script) 
 }
 
 enum exit_status run_slurm(struct client *client) {
-    struct batch batch = read_batch(client);
+    struct submission submission = read_submission(client);
     static struct q_buffer script;
-    add_slurm_script(&batch, &script);
+    add_slurm_script(&submission, &script);
     if (!q_buffer_ok(&script, &client->err)) client_fail(client);
     if (has_option(client, "print")) return print_script(client, script.data);
-    try_dry_run(&batch);
-    submit_batch(&batch, &script);
-    complain("submitted Slurm job %ld of %d tasks, and %ld to assemble them; the logs are in %s",
-             batch.array_id, (int)batch.tasks, batch.assembly_id, batch.directory);
-    return show_ending(&batch, await_batch(&batch));
+    try_dry_run(&submission);
+    submit_script(&submission, &script);
+    const char *where =
+        submission.cluster ? client_printf(client, ", on %s", submission.cluster) : "";
+    complain("submitted Slurm job %ld of %d tasks, and %ld to assemble them%s; the logs are in %s",
+             submission.array_id, (int)submission.tasks, submission.assembly_id, where,
+             submission.directory);
+    return show_ending(&submission, await_submission(&submission));
 }

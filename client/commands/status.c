@@ -27,7 +27,6 @@ static void print_gpus(const struct q_json *status) {
 }
 
 static void print_status(const struct q_json *status) {
-
     say("quantd %s is running: process %s, up %s", q_json_text(status, "version", ""),
         q_json_text(status, "pid", ""),
         q_time_label(q_json_real(status, "uptime_seconds", 0)).text);
@@ -39,6 +38,8 @@ static void print_status(const struct q_json *status) {
     Q_JSON_EACH (root, roots)
         say("  %-9s %s", root == q_json_first(roots) ? "roots" : "", root->text);
     say("  database  %s", q_json_text(status, "database", ""));
+    if (q_json_get(status, "database_trouble"))
+        say("            NOT IN USE: %s", q_json_text(status, "database_trouble", ""));
     say("  workers   %s on the CPU, with %s kernels", q_json_text(status, "threads", ""),
         q_json_text(status, "kernels", ""));
     print_gpus(status);

@@ -1,22 +1,10 @@
 #include "client/core/arguments.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "client/core/given.h"
 #include "client/core/help.h"
-#include "common/numbers.h"
-
-static const struct q_command *find_command(struct client *client, const char *name) {
-    const struct q_command *found = q_command_named(name);
-    if (found) return found;
-    struct q_nearest nearest = {.typed = name};
-    Q_EACH_COMMAND (command)
-        q_nearest_offer(&nearest, command->name);
-    client_fail_with(client, Q_INVALID,
-                     "there is no command \"%s\"; did you mean \"%s\"? See `qctl --help`", name,
-                     nearest.best);
-}
+#include "client/core/unknown.h"
 
 static bool is_short_form(const char *word, const struct q_option *option) {
     return option->letter && word[1] == option->letter && !word[2];
@@ -25,51 +13,12 @@ static bool is_short_form(const char *word, const struct q_option *option) {
 static const struct q_option *find_option(struct client *client, const char *word) {
     const char *name = word + strspn(word, "-");
     const char *typed = client_printf(client, "--%.*s", (int)strcspn(name, "="), name);
-    struct q_nearest nearest = {.typed = typed + strlen("--")};
     Q_EACH_OPTION (option) {
         if (!(option->places & Q_ON_COMMAND_LINE)) continue;
-        const struct q_label flag = q_option_flag(option);
-        if (strcmp(typed, flag.text) == 0 || is_short_form(word, option)) return option;
-        if (q_option_applies(option, client->command, Q_ON_COMMAND_LINE))
-            q_nearest_offer(&nearest, client_printf(client, "%s", flag.text + strlen("--")));
+        if (strcmp(typed, q_option_flag(option).text) == 0 || is_short_form(word, option))
+            return option;
     }
-    client_fail_with(client, Q_INVALID, "there is no option %s; did you mean --%s?", word,
-                     nearest.best);
-}
-
-_Noreturn static void refuse_value(struct client *client, const struct q_option *option,
-                                   const char *value, const char *wanted) {
-    client_fail_with(client, Q_INVALID, "%s takes %s, not \"%s\"", q_option_flag(option).text,
-                     wanted, value);
-}
-
-/* Gives the value, with a size in plain bytes. Ranges and choices are left to the daemon, which
- * may be of a later version. */
-static const char *check_value(struct client *client, const struct q_option *option,
-                               const char *value) {
-    const bool is_flag = option->type == Q_OPTION_FLAG;
-    if (is_flag && value)
-        client_fail_with(client, Q_INVALID, "%s takes no value", q_option_flag(option).text);
-    if (is_flag) return "";
-    if (!value) client_fail_with(client, Q_INVALID, "%s needs a value", q_option_flag(option).text);
-
-    int64_t integer;
-    double real;
-    switch (option->type) {
-    case Q_OPTION_SIZE:
-        if (!q_parse_size(value, &integer))
-            refuse_value(client, option, value, "a size such as 4GB, 750MiB or 1000000");
-        return client_printf(client, "%" PRId64, integer);
-    case Q_OPTION_INTEGER:
-        if (!q_parse_integer(value, INT64_MIN, INT64_MAX, &integer))
-            refuse_value(client, option, value, "a whole number");
-        return value;
-    case Q_OPTION_REAL:
-        if (!q_parse_real(value, &real))
-            refuse_value(client, option, value, "a number such as 0.99 or 1e-6");
-        return value;
-    default: return value;
-    }
+    refuse_unknown_option(client, word, typed + strlen("--"));
 }
 
 /* `next` is the word after it, or NULL. Gives whether that was the option's value. */
@@ -80,7 +29,7 @@ static bool add_option(struct client *client, const char *word, const char *next
     const char *value = NULL;
     if (equals) value = equals + 1;
     if (takes_next) value = next;
-    value = check_value(client, option, value);
+    value = checked_value(client, option, value);
     client->given[client->given_count++] = (struct given_option){.option = option, .value = value};
     return takes_next;
 }
@@ -99,7 +48,8 @@ static void sort_words(struct client *client, const char *const *words, size_t c
         } else if (strcmp(word, "help") == 0) {
             wants_help = true;
         } else {
-            client->command = find_command(client, word);
+            client->command = q_command_named(word);
+            if (!client->command) refuse_unknown_command(client, word);
         }
     }
     if (wants_help || has_option(client, "help")) exit_with_help(client);
@@ -111,9 +61,41 @@ static bool takes_word_count(const struct q_command *command, size_t count) {
     return count >= command->least_words && count <= command->most_words;
 }
 
+static void check_not_dash(struct client *client, const char *what, const char *path) {
+    if (!path || strcmp(path, "-") != 0) return;
+    client_fail_with(client, Q_INVALID,
+                     "%s is \"-\", but qctl cannot write it to standard output; give a path, or "
+                     "./- if that is the name you want",
+                     what);
+}
+
+static void check_outputs(struct client *client) {
+    if (client->command->writes)
+        check_not_dash(client, "the output", client->words[client->word_count - 1]);
+    check_not_dash(client, "--output", option_value(client, "output"));
+    check_not_dash(client, "--save-recipe", option_value(client, "save_recipe"));
+    check_not_dash(client, "--parts", option_value(client, "parts"));
+}
+
+/* llama-quantize takes the type as a third word, and many programs take the output as -o. */
+static void check_habits(struct client *client) {
+    const struct q_command *command = client->command;
+    const struct q_option *codec = q_option_named("codec", Q_ON_COMMAND_LINE);
+    struct q_error ignored;
+    size_t index;
+    if (command->writes && has_option(client, "output"))
+        client_fail_with(client, Q_INVALID, "%s does not take -o or --output; write `qctl %s %s`",
+                         command->name, command->name, command->arguments);
+    if (client->word_count != 3 || !q_option_applies(codec, command, Q_ON_COMMAND_LINE)) return;
+    if (q_option_choose(codec, client->words[2], &index, &ignored))
+        client_fail_with(client, Q_INVALID, "the codec is an option; write --codec %s",
+                         client->words[2]);
+}
+
 static void check_usage(struct client *client) {
     const struct q_command *command = client->command;
     if (!command) client_fail_with(client, Q_INVALID, "name a command; `qctl --help` lists them");
+    check_habits(client);
     EACH_GIVEN (given, client)
         if (!q_option_applies(given->option, command, Q_ON_COMMAND_LINE))
             client_fail_with(client, Q_INVALID, "%s does not take %s; see `qctl %s --help`",
@@ -123,6 +105,9 @@ static void check_usage(struct client *client) {
                          command->name, command->arguments, command->name);
     if (client->json && has_option(client, "csv"))
         client_fail_with(client, Q_INVALID, "give --json or --csv, not both");
+    check_outputs(client);
+    /* A recipe may name the codec, so that case is checked when the recipe is read. */
+    if (!has_option(client, "recipe")) check_codec_given(client);
 }
 
 void parse_arguments(struct client *client, const char *const *words, size_t count) {

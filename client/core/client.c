@@ -47,13 +47,13 @@ static void put_failure(struct client *client, int64_t job) {
         q_put_text(out, "verdict", NULL);
     }
     q_put_object(out, "error");
-    q_put_text(out, "code", q_code_name(client->err.code));
-    q_put_text(out, "message", client->err.message);
+    q_put_error(out, &client->err);
     q_put_end(out);
     q_put_end(out);
 }
 
 enum exit_status report_refusal(struct client *client, int64_t job) {
+    if (client->place) q_error_prefix(&client->err, "%s", client->place);
     complain("%s", client->err.message);
     if (client->json) put_failure(client, job);
     return EXIT_TROUBLE;
@@ -67,4 +67,13 @@ enum exit_status exit_status_of(const struct q_json *job) {
     const char *verdict = q_json_text(job, "verdict", NULL);
     if (!verdict) return EXIT_TROUBLE;
     return strcmp(verdict, "fail") == 0 ? EXIT_VERIFICATION_FAILED : EXIT_FINE;
+}
+
+const struct q_json *keep_tree(struct client *client, struct q_writer *writer) {
+    struct q_buffer text = q_writer_finish(writer);
+    const bool is_whole = q_buffer_ok(&text, &client->err);
+    const struct q_json *tree =
+        is_whole ? q_json_parse(text.data, text.length, &client->arena, &client->err) : NULL;
+    q_buffer_free(&text);
+    return must(client, tree);
 }

@@ -22,11 +22,16 @@ struct client {
     struct given_option *given; /* in the order of the command line */
     size_t given_count;
     bool json;
+    const char *place; /* while a file stands in for the command line: begins each error */
 
     const char *socket_path;
     const char *personal_state; /* if the daemon is one that qctl may start */
     int socket;                 /* -1 until the first request */
     pid_t child;                /* the private quantd at its other end, or 0 */
+    bool never_activates;       /* a socket with no daemon behind it is left alone */
+    bool send_failed;           /* for the latest request */
+    bool was_heard;             /* a daemon may have read a request */
+    unsigned replacements;      /* of daemons that left before any was heard */
     int64_t requests;
     struct q_buffer input;
     size_t input_used;
@@ -53,6 +58,9 @@ static inline void *must(struct client *client, const void *pointer) {
 /* Text that lasts as long as the client. */
 #define client_printf(client, ...)                                                                 \
     ((char *)must(client, q_arena_printf(&(client)->arena, &(client)->err, __VA_ARGS__)))
+
+/* Closes the writer, and gives its value as a tree that lasts as long as the client. */
+const struct q_json *keep_tree(struct client *client, struct q_writer *writer);
 
 /* Prints client->err, and with --json adds it to the output. `job` may be 0. */
 enum exit_status report_refusal(struct client *client, int64_t job);

@@ -39,8 +39,12 @@ void print_completions(const char *const *words, size_t count) {
     const char *typed = count ? words[count - 1] : "";
     const struct q_option *option = count > 1 ? option_awaiting_value(words[count - 2]) : NULL;
     const struct q_command *command = NULL;
-    for (size_t i = 0; !command && i + 1 < count; i++)
-        command = q_command_named(words[i]);
+    for (size_t i = 0; i + 1 < count; i++) {
+        if (!command)
+            command = q_command_named(words[i]);
+        else if (command->wraps_job && strcmp(words[i], "--") == 0)
+            command = NULL; /* a job's command follows */
+    }
 
     if (option)
         offer_choices(option, typed);

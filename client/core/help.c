@@ -15,8 +15,9 @@ static void add_options(struct q_buffer *out, const struct q_command *command) {
 }
 
 static void add_command_help(struct q_buffer *out, const struct q_command *command) {
-    q_buffer_printf(out, "Usage: qctl %s %s%s[OPTION]...\n\n%s\n", command->name,
-                    command->arguments, *command->arguments ? " " : "", command->description);
+    q_buffer_printf(out, "Usage: qctl %s %s%s%s[OPTION]...\n\n%s\n", command->name,
+                    command->arguments, *command->arguments ? " " : "",
+                    command->kind ? "--codec NAME " : "", command->description);
     add_options(out, command);
     q_buffer_printf(out, "\nExamples:\n%s", command->examples);
 }
@@ -24,19 +25,24 @@ static void add_command_help(struct q_buffer *out, const struct q_command *comma
 static void add_general_help(struct q_buffer *out) {
     q_buffer_add_text(
         out, "Usage: qctl COMMAND [ARGUMENT]... [OPTION]...\n\n"
-             "Compresses, restores and verifies model weights through the quantd daemon, which it\n"
-             "starts if none is running. A model is a file, a directory, or hf://ORG/NAME in your\n"
-             "Hugging Face cache.\n\nCommands:\n");
-    Q_EACH_COMMAND (command)
+             "Quantizes, converts, compresses and verifies model weights. It writes GGUF for\n"
+             "llama.cpp, checkpoints for MLX, vLLM and transformers, and compact .qz archives.\n\n"
+             "A model is a file, a directory, or hf://ORG/NAME in your Hugging Face cache. The\n"
+             "quantd daemon does the work, and qctl starts one if none is running.\n");
+    Q_EACH_COMMAND (command) {
+        if (command->heading) q_buffer_printf(out, "\n%s:\n", command->heading);
         q_buffer_printf(out, "  %-10s %-20s %s\n", command->name, command->arguments,
                         command->summary);
+    }
     add_options(out, NULL);
     q_buffer_add_text(
         out, "\nExamples:\n"
-             "  qctl compress hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.qz\n"
-             "  qctl verify original/ converted/\n"
-             "  qctl compress --help\n"
-             "\nExit status: 0 fine, 1 verification failed, 2 the job could not be done.\n");
+             "  qctl quantize hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --codec q4_k_m\n"
+             "  qctl quantize model/ model-mlx --codec mlx --bits 4\n"
+             "  qctl verify model/ downloaded.gguf\n"
+             "  qctl compress model/ model.qz\n"
+             "\n`qctl COMMAND --help` gives a command's options and more examples.\n"
+             "Exit status: 0 fine, 1 verification failed, 2 the job could not be done.\n");
 }
 
 void exit_with_help(struct client *client) {

@@ -4,5 +4,5 @@
 #include "common/memory.h"
 
 bool is_hub_name(const char *word);
-/* The directory of the snapshot that hf://ORG/NAME[@REVISION] names. */
+/* The snapshot that hf://[models/]ORG/NAME[@REVISION][/PATH] names, or that PATH in it. */
 const char *find_in_hub_cache(const char *word, struct q_arena *arena, struct q_error *err);

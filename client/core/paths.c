@@ -1,5 +1,7 @@
 #include "client/core/paths.h"
 
+#include <string.h>
+
 #include "client/core/given.h"
 #include "client/core/hub.h"
 
@@ -12,8 +14,30 @@ const char *plain_path(struct client *client, const char *word) {
     return path;
 }
 
+/* Other programs take a URL, or a bare ORG/NAME. */
+static void check_not_meant_for_hub(struct client *client, const char *word, const char *path) {
+    struct q_error ignored;
+    enum q_path_type type;
+    if (*word == '/' || !q_path_probe(path, &type, &ignored) || type != Q_PATH_ABSENT) return;
+    if (strstr(word, "://"))
+        client_fail_with(client, Q_NOT_FOUND,
+                         "%s: qctl downloads nothing; run `hf download ORG/NAME`, and then name "
+                         "the model as hf://ORG/NAME",
+                         word);
+    const char *hub_name = client_printf(client, "hf://%s", word);
+    if (find_in_hub_cache(hub_name, &client->arena, &ignored))
+        client_fail_with(client, Q_NOT_FOUND,
+                         "%s: No such file or directory; for the model in your Hugging Face cache, "
+                         "write %s",
+                         path, hub_name);
+}
+
 const char *model_path(struct client *client, const char *word) {
-    if (!is_hub_name(word)) return plain_path(client, word);
+    if (!is_hub_name(word)) {
+        const char *path = plain_path(client, word);
+        check_not_meant_for_hub(client, word, path);
+        return path;
+    }
     return plain_path(client, must(client, find_in_hub_cache(word, &client->arena, &client->err)));
 }
 

@@ -1,5 +1,6 @@
 #include "client/core/rpc.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -27,10 +28,12 @@ _Noreturn static void fail_lost(struct client *client) {
 static void reconnect(struct client *client, const struct request *request) {
     enum { USUAL_SECONDS = 120 };
     const int64_t patience = option_integer(client, "reconnect", USUAL_SECONDS);
-    if (!request->repeatable || patience <= 0) fail_lost(client);
+    const bool may_wait = request->repeatable && patience > 0;
+    if (!may_wait && client->socket < 0) client_fail(client); /* no replacement was found */
+    if (!may_wait) fail_lost(client);
     progress_notice(client_printf(client, "lost the daemon; waiting up to %s for it to come back",
                                   q_time_label((double)patience).text));
-    close(client->socket);
+    disconnect(client);
     client->input.length = 0;
     client->input_used = 0;
     const double deadline = q_seconds_now() + (double)patience;
@@ -40,11 +43,23 @@ static void reconnect(struct client *client, const struct request *request) {
     } while (!connect_again(client));
 }
 
+/* qctl may connect just as a daemon dies, or leaves for being idle. If that one read no request,
+ * qctl does what it would have done had it been started a moment later. */
+static bool replace_unused_daemon(struct client *client) {
+    enum { MAX_REPLACEMENTS = 3 };
+    if (client->child || client->was_heard || client->requests > 1) return false;
+    if (client->replacements == MAX_REPLACEMENTS) return false;
+    client->replacements++;
+    return connect_afresh(client);
+}
+
 /* A failure shows when the reply is awaited. */
-static void transmit(const struct client *client, const struct q_buffer *line) {
+static void transmit(struct client *client, const struct q_buffer *line) {
+    client->send_failed = false;
     for (size_t done = 0; done < line->length;) {
         const ssize_t sent =
             send(client->socket, line->data + done, line->length - done, MSG_NOSIGNAL);
+        client->send_failed = sent < 0;
         if (sent < 0) return;
         done += (size_t)sent;
     }
@@ -74,7 +89,10 @@ void request_send(struct client *client, struct request *request) {
     q_buffer_add_text(line, "\n");
     if (!q_buffer_ok(line, &client->err)) client_fail(client);
     if (line->length > Q_REQUEST_MAX_BYTES)
-        client_fail_with(client, Q_LIMIT, "the arguments come to more than 1 MiB");
+        client_fail_with(client, Q_LIMIT,
+                         "the arguments, with the rules of any recipe or map, come to more than %d "
+                         "MiB; use fewer, with * in them",
+                         Q_REQUEST_MAX_BYTES >> 20);
     connect_to_daemon(client);
     transmit(client, line);
 }
@@ -103,8 +121,12 @@ static const char *read_line(struct client *client, const struct request *reques
         }
         char bytes[64 << 10];
         const ssize_t got = read(client->socket, bytes, sizeof bytes);
+        /* Linux resets a connection only if its other end was closed with input unread. */
+        const bool is_unread =
+            got <= 0 && (client->send_failed || (got < 0 && errno == ECONNRESET));
+        if (!is_unread) client->was_heard = true;
         if (got <= 0) {
-            reconnect(client, request);
+            if (!replace_unused_daemon(client)) reconnect(client, request);
             transmit(client, &request->params.text);
             scanned = 0;
             continue;
@@ -159,6 +181,18 @@ const struct q_json *request_run(struct client *client, struct request *request)
     const struct q_json *result = await(client, request, false);
     q_writer_close(&request->params);
     return result;
+}
+
+/* The key's quotes cannot stand inside a string, and the rows are the message's last list. */
+const char *received_rows_text(struct client *client) {
+    static const char key[] = "\"rows\":[";
+    const char *line = client->input.data;
+    const char *start = memmem(line, client->input_used, key, strlen(key));
+    const char *end = memrchr(line, ']', client->input_used);
+    if (!start || !end || end < start)
+        client_fail_with(client, Q_INTERNAL, "the daemon's reply makes no sense");
+    start += strlen(key);
+    return must(client, q_arena_copy(&client->message, start, (size_t)(end - start), &client->err));
 }
 
 void await_hang_up(struct client *client) {

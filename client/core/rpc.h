@@ -1,5 +1,6 @@
 /* Requests to the daemon. A result lasts until the next is awaited. A refusal comes back as NULL
- * with client->err set; losing the daemon ends the program, unless the request can be repeated. */
+ * with client->err set; losing the daemon ends the program, unless the request can be repeated or
+ * was the first and was never read. */
 #pragma once
 
 #include "client/core/client.h"
@@ -23,5 +24,9 @@ void request_send(struct client *client, struct request *request);
 const struct q_json *request_await(struct client *client, struct request *request);
 /* Sends, and waits through any Ctrl-C, which the next request_await then reports. */
 const struct q_json *request_run(struct client *client, struct request *request);
+
+/* During on_rows: the rows as the daemon wrote them, without the list's brackets. Unlike the tree,
+ * this keeps a NUL in a string. */
+const char *received_rows_text(struct client *client);
 
 void await_hang_up(struct client *client);

@@ -3,10 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/core/given.h"
-#include "client/core/rpc.h"
+#include "client/job/each.h"
 #include "client/output/evaluation.h"
-#include "common/numbers.h"
 
 /* Devices differ by far less. */
 static const double SAME_PERPLEXITY = 1e-3;
@@ -36,21 +34,8 @@ static void check_comparable(struct client *client, const struct q_json *first,
 }
 
 const struct q_json *fetch_evaluations(struct client *client) {
-    struct q_writer list;
-    q_writer_open(&list);
-    q_put_array(&list, NULL);
-    for (size_t i = 0; i < q_max(client->word_count, 1); i++) {
-        struct request request;
-        request_begin_for_job(client, &request, "show", job_argument(client, i));
-        q_put_tree(&list, NULL, must(client, request_run(client, &request)));
-    }
-    q_put_end(&list);
-    const struct q_json *jobs =
-        q_buffer_ok(&list.text, &client->err)
-            ? q_json_parse(list.text.data, list.text.length, &client->arena, &client->err)
-            : NULL;
-    q_writer_close(&list);
-    Q_JSON_EACH (job, must(client, jobs))
+    const struct q_json *jobs = fetch_jobs(client);
+    Q_JSON_EACH (job, jobs)
         check_comparable(client, jobs->first, job);
     return jobs;
 }

@@ -3,6 +3,6 @@
 
 #include "client/core/client.h"
 
-/* The jobs that the command's words name, or else the latest, as a list that lasts as long as the
- * client. Refuses one that has no evaluation, or whose figures cannot stand beside the first's. */
+/* As fetch_jobs, but refuses a job that has no evaluation, or whose figures cannot stand beside the
+ * first's. */
 const struct q_json *fetch_evaluations(struct client *client);

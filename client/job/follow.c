@@ -14,8 +14,8 @@ static int64_t latest_job(struct client *client) {
     return q_json_integer(request_run(client, &request), "job", 0);
 }
 
-static const struct q_json *watch(struct client *client, int64_t job) {
-    struct progress progress = {0};
+const struct q_json *watch_job(struct client *client, int64_t job, const char *prefix) {
+    struct progress progress = {.prefix = prefix};
     struct request request;
     request_begin_for_job(client, &request, "watch", job);
     request.repeatable = true;
@@ -37,11 +37,14 @@ static const struct q_json *cancel_and_wait(struct client *client, int64_t job) 
 
 static void show_ending(struct client *client, const struct q_json *job) {
     const struct q_json *error = q_json_get(job, "error");
-    if (error && strcmp(q_json_text(job, "state", ""), "cancelled") == 0)
-        complain("job %s was cancelled", q_json_text(job, "job", ""));
+    const char *id = q_json_text(job, "job", ""), *message = q_json_text(error, "message", "");
+    const bool is_cancelled = strcmp(q_json_text(job, "state", ""), "cancelled") == 0;
+    if (is_cancelled && q_json_first(q_json_get(job, "after")))
+        complain("job %s was cancelled: %s", id, message);
+    else if (is_cancelled)
+        complain("job %s was cancelled", id);
     else if (error)
-        complain("job %s failed: %s", q_json_text(job, "job", ""),
-                 q_json_text(error, "message", ""));
+        complain("job %s failed: %s", id, message);
     if (client->json)
         q_put_tree(&client->output, NULL, job);
     else if (!error)
@@ -52,7 +55,7 @@ enum exit_status follow_job(struct client *client, int64_t job, bool ours) {
     /* Which job is the latest may change while the daemon is away. */
     if (!job) job = latest_job(client);
     if (!job) return report_refusal(client, 0);
-    const struct q_json *ended = watch(client, job);
+    const struct q_json *ended = watch_job(client, job, NULL);
     if (!ended && client->err.code == Q_STOPPED) {
         if (!ours)
             client_fail_with(client, Q_STOPPED,

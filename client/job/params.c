@@ -64,7 +64,7 @@ void put_gpu_environment(struct client *client, struct q_writer *options) {
 
 void put_job_paths(struct client *client, struct q_writer *params) {
     const char *second = q_job_second_path(client->command);
-    q_put_text(params, "kind", client->command->name);
+    q_put_text(params, "kind", q_command_kind(client->command));
     q_put_text(params, "source", job_path(client, 0));
     if (second) q_put_text(params, second, job_path(client, 1));
 }

@@ -43,7 +43,7 @@ static struct part read_part(struct client *client) {
         client_fail_with(client, Q_INVALID,
                          "--part I/N and --parts DIR go together: which share to do, and the "
                          "directory for all of them");
-    const struct q_option *refused = given_among(client, "detach, dry_run, priority");
+    const struct q_option *refused = given_among(client, "detach, dry_run, priority, after");
     if (refused)
         client_fail_with(client, Q_INVALID, "a part runs at once and alone, so it takes no %s",
                          q_option_flag(refused).text);

@@ -113,5 +113,7 @@ static void put_mapping(const struct recipe *recipe, const struct q_json *mappin
 
 void put_recipe(struct client *client, const char *path, struct q_writer *options) {
     const struct recipe recipe = {.client = client, .path = path, .out = options};
-    put_mapping(&recipe, load_yaml_file(client, path), Q_IN_RECIPE);
+    const struct q_json *document = load_yaml_file(client, path);
+    put_mapping(&recipe, document, Q_IN_RECIPE);
+    if (!entry_for(document, q_option_named("codec", Q_IN_RECIPE))) check_codec_given(client);
 }

@@ -1,11 +1,10 @@
 #include "client/job/saved_recipe.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "client/core/given.h"
 #include "client/core/paths.h"
-#include "common/file.h"
+#include "client/core/save.h"
 #include "common/path.h"
 
 /* JSON's quoted text is YAML's too. */
@@ -44,15 +43,9 @@ void save_recipe(struct client *client, const struct q_json *recipe) {
     if (!has_option(client, "force") && probe_path(client, path) != Q_PATH_ABSENT)
         client_fail_with(client, Q_OUTPUT_EXISTS, "%s exists; name another file, or add --force",
                          path);
-    const char *partial = client_printf(client, "%s.%d.partial", path, getpid());
     struct q_buffer text = {0};
     add_recipe(&text, recipe);
-    const bool saved = q_buffer_ok(&text, &client->err) &&
-                       q_file_replace(path, partial, 0666, text.length, text.data, &client->err);
+    const bool saved = save_file(client, path, &text);
     q_buffer_free(&text);
-    if (saved) return;
-    struct q_error ignored;
-    q_path_remove(partial, &ignored);
-    q_error_rename(&client->err, partial, path);
-    client_fail(client);
+    if (!saved) client_fail(client);
 }

@@ -1,6 +1,7 @@
 #include "client/job/submit.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -29,6 +30,15 @@ static void print_job_id(const struct q_json *job) {
         say("%s", id);
 }
 
+void put_after_option(struct client *client, struct q_writer *params) {
+    if (!has_option(client, "after")) return;
+    q_put_array(params, "after");
+    EACH_GIVEN (given, client)
+        if (strcmp(given->option->name, "after") == 0)
+            q_put_integer(params, NULL, job_named(client, given->value));
+    q_put_end(params);
+}
+
 enum exit_status submit_and_follow(struct client *client, struct request *request) {
     const bool dry_run = has_option(client, "dry_run");
     const bool waits = !dry_run && !has_option(client, "detach");
@@ -38,6 +48,7 @@ enum exit_status submit_and_follow(struct client *client, struct request *reques
     q_put_flag(&request->params, "dry_run", dry_run);
     if (!dry_run) make_repeatable(client, request);
     put_integer_option(client, "priority", &request->params);
+    put_after_option(client, &request->params);
     connect_to_daemon(client);
     if (waits) catch_interrupts();
     const struct q_json *result = must(client, request_run(client, request));

@@ -1,25 +1,8 @@
 #include "client/output/dry_run.h"
 
+#include "client/output/kinds.h"
 #include "client/output/print.h"
 #include "client/output/summary.h"
-#include "client/output/table.h"
-
-static void add_outcome(struct q_buffer *out, const struct q_json *remark) {
-    if (q_json_flag(remark, "kept"))
-        q_buffer_add_text(out, "kept exactly");
-    else if (!q_json_get(remark, "bits"))
-        q_buffer_add_text(out, q_json_text(remark, "codec", ""));
-    else
-        q_buffer_printf(out, "%s bits, group %s", q_json_text(remark, "bits", ""),
-                        q_json_text(remark, "group", ""));
-}
-
-static void add_choice(struct q_buffer *out, const struct q_json *choice) {
-    if (q_json_get(choice, "type"))
-        q_buffer_add_text(out, q_json_text(choice, "type", ""));
-    else
-        add_outcome(out, choice);
-}
 
 static void print_divergence(const struct q_json *choices) {
     double sum = 0;
@@ -27,19 +10,6 @@ static void print_divergence(const struct q_json *choices) {
         sum += q_json_real(choice, "divergence", 0);
     if (sum > 0)
         say("  loses    a KL divergence of about %.2g, less what error feedback saves", sum);
-}
-
-static void print_choices(const struct q_json *choices) {
-    struct column columns[] = {
-        {.key = "match", .heading = "tensor"},
-        {.heading = "gets", .add = add_choice},
-        {.key = "stored_bytes", .heading = "size", .cell = CELL_SIZE},
-        {.key = "bits_per_weight", .heading = "bits", .cell = CELL_BITS},
-        {.key = q_json_get(q_json_first(choices), "divergence") ? "divergence" : NULL,
-         .cell = CELL_ERROR},
-        {0},
-    };
-    print_indented_table(columns, choices);
 }
 
 void print_dry_run(const struct q_json *estimate) {
@@ -54,9 +24,7 @@ void print_dry_run(const struct q_json *estimate) {
         const double free_bytes = q_json_real(estimate, "disk_free_bytes", 0);
         struct q_buffer name = {0};
         struct q_buffer density = {0};
-        if (q_json_get(estimate, "bits_per_weight"))
-            q_buffer_printf(&density, ", %.2f bits per weight",
-                            q_json_real(estimate, "bits_per_weight", 0));
+        add_density(&density, estimate);
         if (q_json_get(estimate, "block"))
             q_buffer_printf(&density, ", blocks of %s columns", count_at(estimate, "block").text);
         say("  writes   %s%s (%.1f%%%s) to %s", is_approximate ? "about " : "",
@@ -74,14 +42,6 @@ void print_dry_run(const struct q_json *estimate) {
     }
     say("  memory   about %s", size_at(estimate, "memory_bytes").text);
     print_notes(estimate);
-    static const struct column columns[] = {
-        {.key = "tensor"},
-        {.heading = "becomes", .add = add_outcome},
-        {.key = "stored_bytes", .heading = "size", .cell = CELL_SIZE},
-        {.key = "bits_per_weight", .heading = "bits", .cell = CELL_BITS},
-        {.key = "reason", .heading = "because"},
-        {0},
-    };
-    print_indented_table(columns, q_json_get(estimate, "remarks"));
-    print_choices(q_json_get(estimate, "choices"));
+    print_by_kind(q_json_get(estimate, "remarks"), "tensor");
+    print_by_kind(q_json_get(estimate, "choices"), "match");
 }

@@ -89,8 +89,8 @@ void progress_show(void *context, const struct q_json *event) {
     }
     const bool running = strcmp(state, "running") == 0;
     char label[96];
-    snprintf(label, sizeof label, "%s %s %s%s%s", what, number, q_json_text(event, "kind", ""),
-             running ? "" : " is ", running ? "" : state);
+    snprintf(label, sizeof label, "%s%s %s %s%s%s", progress->prefix ? progress->prefix : "", what,
+             number, q_json_text(event, "kind", ""), running ? "" : " is ", running ? "" : state);
     struct q_buffer line = line_of(progress, label, q_json_real(event, "bytes_done", 0),
                                    running ? q_json_real(event, "bytes_total", 0) : 0);
     if (events_enabled())

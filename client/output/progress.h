@@ -6,6 +6,7 @@
 
 /* Zeroed for each job. */
 struct progress {
+    const char *prefix; /* optional */
     double since, bytes_then, rate;
     bool told_paused;
 };

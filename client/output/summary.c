@@ -1,6 +1,7 @@
 #include "client/output/summary.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "client/output/comparison.h"
@@ -57,25 +58,63 @@ const char *output_name(const struct q_json *job, const struct q_json *figures,
     return q_buffer_text(text);
 }
 
+void add_density(struct q_buffer *out, const struct q_json *figures) {
+    const double in_tensors = q_json_real(figures, "bits_per_weight", NAN);
+    if (isnan(in_tensors)) return;
+    /* A job of an earlier version has only the tensors' figure. */
+    const double in_all = q_json_real(figures, "true_bits_per_weight", in_tensors);
+    q_buffer_printf(out, ", %.2f bits per weight", in_all);
+}
+
 static void print_output(const struct q_json *job, const struct q_json *summary) {
     const char *kind = q_json_text(job, "kind", "");
     const double input = q_json_real(summary, "input_bytes", 0),
                  output = q_json_real(summary, "output_bytes", 0);
     const struct q_command *command = q_command_named(kind);
     if (!command || !command->writes) return;
-    struct q_buffer text = {0};
+    struct q_buffer text = {0}, density = {0};
+    add_density(&density, summary);
     const char *name = output_name(job, summary, &text);
     if (!q_json_get(summary, "output_bytes"))
         say("  nothing was written");
     else if (strcmp(kind, "compress") == 0)
-        say("  wrote %s: %s, %.1f%% of the source, %.2f bits per weight", name,
-            size_at(summary, "output_bytes").text, 100 * output / input,
-            q_json_real(summary, "bits_per_weight", 0));
+        say("  wrote %s: %s, %.1f%% of the source%s", name, size_at(summary, "output_bytes").text,
+            100 * output / input, q_buffer_text(&density));
     else
-        say("  wrote %s: %s", name, size_at(summary, "output_bytes").text);
+        say("  wrote %s: %s%s", name, size_at(summary, "output_bytes").text,
+            q_buffer_text(&density));
     q_buffer_free(&text);
+    q_buffer_free(&density);
     if (q_json_get(summary, "base") && q_json_get(summary, "output_bytes"))
         say("  it is a delta, and cannot be read without %s", q_json_text(summary, "base", ""));
+}
+
+static void print_model_error(const struct q_json *job, const struct q_json *summary) {
+    const double relative_mse = q_json_real(summary, "relative_mse", NAN);
+    if (isnan(relative_mse)) return;
+    const uint64_t compared = (uint64_t)q_json_integer(summary, "compared_tensors", 0);
+    const bool is_selection = q_json_first(q_json_get(q_json_get(job, "options"), "only"));
+    struct q_buffer line = {0};
+    if (!is_selection && compared == (uint64_t)q_json_integer(summary, "tensors", 0))
+        q_buffer_add_text(&line, "the whole model");
+    else
+        q_buffer_printf(&line, "the %s compared tensor%s", q_count_label(compared).text,
+                        q_plural(compared));
+    if (relative_mse == 0)
+        say("  error of %s: none", q_buffer_text(&line));
+    else
+        say("  error of %s: relative MSE %.2e, cosine %.6f", q_buffer_text(&line), relative_mse,
+            q_json_real(summary, "cosine", NAN));
+    q_buffer_free(&line);
+}
+
+static void print_substitutions(const struct q_json *summary) {
+    Q_JSON_EACH (substitution, q_json_get(summary, "substitutions")) {
+        const uint64_t tensors = (uint64_t)q_json_integer(substitution, "tensors", 0);
+        say("  %s tensor%s got %s, because %s does not fit the row length",
+            q_count_label(tensors).text, q_plural(tensors),
+            q_json_text(substitution, "written", ""), q_json_text(substitution, "asked", ""));
+    }
 }
 
 static void print_fault(const struct q_json *group) {
@@ -149,6 +188,10 @@ void print_summary(const struct q_json *job) {
     print_evaluation(summary);
     print_calibration(summary);
     print_output(job, summary);
+    /* What failed matters more than the mean error, and comes before it. */
+    const bool has_failed = q_json_integer(summary, "failed", 0) > 0;
+    if (!has_failed) print_model_error(job, summary);
+    print_substitutions(summary);
     const struct q_json *kept = q_json_get(summary, "kept_bytes");
     Q_JSON_EACH (reason, kept)
         say("  kept %s exactly: %s", size_at(kept, reason->key).text, reason->key);
@@ -159,6 +202,7 @@ void print_summary(const struct q_json *job) {
     const int64_t flagged =
         q_json_integer(summary, "failed", 0) + q_json_integer(summary, "warned", 0);
     if (flagged) print_faults(job, summary, flagged);
+    if (has_failed) print_model_error(job, summary);
     if (comparison)
         print_comparison(comparison);
     else if (!flagged)

@@ -1,5 +1,5 @@
 report_page = custom_target(
-  input: ['page.html', 'style.css', 'evaluation.js', 'script.js'],
+  input: ['page.html', 'style.css', 'evaluation.js', 'batch.js', 'script.js'],
   output: 'embedded.c',
   command: [embed, 'report_parts', 'report_part_count', '@INPUT@'],
   capture: true,

@@ -6,7 +6,7 @@
 #include "common/text.h"
 
 extern const char *const report_parts[];
-enum { PAGE, STYLE, EVALUATION_SCRIPT, SCRIPT };
+enum { PAGE, STYLE, EVALUATION_SCRIPT, BATCH_SCRIPT, SCRIPT };
 
 static void add_data(struct q_buffer *page, const char *data) {
     for (;;) {
@@ -24,7 +24,8 @@ void add_report_page(struct q_buffer *page, const char *data) {
         q_buffer_add(page, rest, (size_t)(mark - rest));
         if (q_starts_with(mark, "@STYLE@")) q_buffer_add_text(page, report_parts[STYLE]);
         if (q_starts_with(mark, "@SCRIPT@"))
-            q_buffer_printf(page, "%s%s", report_parts[EVALUATION_SCRIPT], report_parts[SCRIPT]);
+            q_buffer_printf(page, "%s%s%s", report_parts[EVALUATION_SCRIPT],
+                            report_parts[BATCH_SCRIPT], report_parts[SCRIPT]);
         if (q_starts_with(mark, "@DATA@")) add_data(page, data);
         rest = strchr(mark + 1, '@') + 1;
     }

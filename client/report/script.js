@@ -371,9 +371,11 @@ function drawTable() {
     drawRows(0);
 }
 
-const evaluated = data.jobs ?? [ data.job ].filter(job => job.summary.evaluation);
+const evaluated = data.jobs ?? comparableEvaluations(data.batch?.jobs ?? [ data.job ]);
 if (data.job)
     drawHeader();
+else if (data.batch)
+    drawBatch(data.batch);
 else
     document.title = byId('headline').textContent = `${evaluated.length} evaluations`;
 if (evaluated.length) drawEvaluations(evaluated);

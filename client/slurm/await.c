@@ -11,17 +11,18 @@
 #include "client/output/progress.h"
 #include "client/slurm/controller.h"
 #include "common/file.h"
+#include "common/mounts.h"
 #include "common/numbers.h"
 #include "common/threads.h"
 
-enum { LONGEST_JSON = 16 << 20, SECONDS_FOR_NFS = 5 };
+enum { LONGEST_JSON = 16 << 20, SECONDS_FOR_LOCAL_DISK = 5 };
 
 /* NULL if the part has not begun, or its file cannot be read just now. */
-static const struct q_json *state_of_part(const struct batch *batch, int64_t part,
+static const struct q_json *state_of_part(const struct submission *submission, int64_t part,
                                           struct q_arena *arena) {
     struct q_error ignored;
     const char *path =
-        q_arena_printf(arena, &ignored, "%s/part-%" PRId64 ".json", batch->directory, part);
+        q_arena_printf(arena, &ignored, "%s/part-%" PRId64 ".json", submission->directory, part);
     if (!path) return NULL;
     size_t size;
     const char *text = q_file_load(path, LONGEST_JSON, arena, &size, &ignored);
@@ -29,12 +30,13 @@ static const struct q_json *state_of_part(const struct batch *batch, int64_t par
 }
 
 /* Parts are of about one size, so those that have not begun count as the mean of the others. */
-static void show_progress(const struct batch *batch, struct progress *progress, int64_t *told) {
+static void show_progress(const struct submission *submission, struct progress *progress,
+                          int64_t *told) {
     int64_t begun = 0, finished = 0;
     double done = 0, total = 0;
-    for (int64_t part = 1; part <= batch->tasks; part++) {
+    for (int64_t part = 1; part <= submission->tasks; part++) {
         struct q_arena arena = {0};
-        const struct q_json *state = state_of_part(batch, part, &arena);
+        const struct q_json *state = state_of_part(submission, part, &arena);
         begun += state != NULL;
         finished += q_json_flag(state, "finished");
         done += q_json_real(state, "bytes_done", 0);
@@ -42,10 +44,11 @@ static void show_progress(const struct batch *batch, struct progress *progress, 
         q_arena_free(&arena);
     }
     char label[64];
-    snprintf(label, sizeof label, "%" PRId64 " of %" PRId64 " parts done", finished, batch->tasks);
+    snprintf(label, sizeof label, "%" PRId64 " of %" PRId64 " parts done", finished,
+             submission->tasks);
     if (isatty(STDERR_FILENO))
         progress_draw(progress, label, done,
-                      begun ? total * (double)batch->tasks / (double)begun : 0);
+                      begun ? total * (double)submission->tasks / (double)begun : 0);
     else if (finished > *told)
         complain("%s", label);
     if (finished > *told) *told = finished;
@@ -59,35 +62,38 @@ static bool has_appeared(const char *path) {
     return type != Q_PATH_ABSENT;
 }
 
-static void wait_for_file(const struct batch *batch, const char *path) {
+static void wait_for_file(const struct submission *submission, const char *path) {
     struct progress progress = {0};
     int64_t told = 0;
     const double start = q_seconds_now();
     double next_query = start, deadline = INFINITY;
+    /* How long after the job's end its file may still seem absent here. */
+    const double lag =
+        q_mount_is_shared(submission->directory) ? Q_MOUNT_CACHE_SECONDS : SECONDS_FOR_LOCAL_DISK;
     while (!has_appeared(path)) {
         const double now = q_seconds_now();
         if (was_interrupted() || now > deadline) break;
         if (now >= next_query) {
             /* Ever more seldom, as the controller and the file system serve everyone. */
             next_query = now + 1 + (double)q_min((uint64_t)(now - start) / 20, 14);
-            show_progress(batch, &progress, &told);
-            if (isinf(deadline))
-                deadline = is_batch_queued(batch) ? INFINITY : now + SECONDS_FOR_NFS;
+            q_mount_refresh(path);
+            show_progress(submission, &progress, &told);
+            if (isinf(deadline)) deadline = is_still_queued(submission) ? INFINITY : now + lag;
         }
         usleep(200000);
     }
     progress_clear();
 }
 
-const struct q_json *await_batch(const struct batch *batch) {
-    struct client *client = batch->client;
-    const char *path = path_in_batch(batch, "result.json");
+const struct q_json *await_submission(const struct submission *submission) {
+    struct client *client = submission->client;
+    const char *path = path_in_parts(submission, "result.json");
     catch_interrupts();
-    wait_for_file(batch, path);
+    wait_for_file(submission, path);
     if (was_interrupted()) {
-        const bool cancelled = cancel_batch(batch);
+        const bool cancelled = cancel_submission(submission);
         client_fail_with(client, Q_CANCELLED, "%s; the same command goes on from what is in %s",
-                         cancelled ? "cancelled" : "scancel failed", batch->directory);
+                         cancelled ? "cancelled" : "scancel failed", submission->directory);
     }
     if (probe_path(client, path) == Q_PATH_ABSENT) return NULL;
     size_t size;

@@ -6,7 +6,9 @@
 #include "daemon/rpc/call.h"
 
 q_handler q_method_hello, q_method_status, q_method_shutdown;
+q_handler q_method_metrics;
 q_handler q_method_submit, q_method_assemble;
+q_handler q_method_batch;
 q_handler q_method_watch, q_method_wait;
 q_handler q_method_pause, q_method_resume, q_method_cancel, q_method_retry, q_method_rm,
     q_method_prune;

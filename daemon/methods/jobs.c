@@ -26,6 +26,6 @@ bool q_method_jobs(struct q_call *call, struct q_writer *result, struct q_error 
     const int64_t unawaited = q_json_flag(call->params, "unawaited"),
                   caller = call->caller->user.id;
     sqlite3_stmt *jobs = q_sql_prepare(call->database, err, sql, "iii", unawaited, caller, limit);
-    if (!q_reader_each(jobs, add_job, call, err)) return false;
+    if (!q_reader_each(q_reader_spool(jobs, err), add_job, call, err)) return false;
     return q_call_put_rows(call, result, err);
 }

@@ -74,6 +74,7 @@ static bool add_row(void *call, sqlite3_stmt *row, struct q_error *err) {
 
 bool q_put_table(struct q_call *call, sqlite3_stmt *rows, struct q_writer *result,
                  struct q_error *err) {
+    rows = q_reader_spool(rows, err);
     if (!rows) return false;
     q_put_column_names(result, rows);
     if (!q_reader_each(rows, add_row, call, err)) return false;

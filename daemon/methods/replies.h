@@ -10,7 +10,9 @@
     " iif(error IS NULL, NULL, json_object('code', error_code, 'message', error)) AS "             \
     "'error:json',"                                                                                \
     " source, destination, codec, options AS 'options:json', priority, owner,"                     \
-    " submitted_at, started_at, finished_at, summary AS 'summary:json' FROM job"
+    " submitted_at, started_at, finished_at, summary AS 'summary:json', batch,"                    \
+    " (SELECT json_group_array(after_id) FROM dependency WHERE job_id = job.id) AS 'after:json'"   \
+    " FROM job"
 
 #define Q_METRIC_COLUMN(name) #name ", "
 #define Q_SELECT_MEASURES                                                                          \

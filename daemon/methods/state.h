@@ -14,4 +14,7 @@ struct q_daemon {
     struct q_store store;
     struct q_queue queue;
     double started;
+    int64_t start_time;         /* the same, as Unix time */
+    _Atomic size_t connections; /* as of the loop's last tick or new client */
+    size_t max_connections;
 };

@@ -1,4 +1,4 @@
-/* Methods about the daemon itself. They run on the loop thread. */
+/* Methods about the daemon itself. None waits for a job or for a lock on the database. */
 #include <unistd.h>
 
 #include "common/endpoint.h"
@@ -8,6 +8,7 @@
 #include "daemon/methods/handlers.h"
 #include "daemon/methods/params.h"
 #include "daemon/methods/replies.h"
+#include "daemon/store/files.h"
 #include "lib/formats/qz/qz.h"
 
 bool q_method_hello(struct q_call *call, struct q_writer *result, struct q_error *err) {
@@ -33,6 +34,9 @@ bool q_method_status(struct q_call *call, struct q_writer *result, struct q_erro
     q_roots_describe(result);
     q_put_text(result, "state_dir", daemon->config.state_dir);
     q_put_text(result, "database", daemon->store.path);
+    struct q_error trouble;
+    const bool is_in_place = q_database_files_check(&trouble);
+    q_put_text(result, "database_trouble", is_in_place ? NULL : trouble.message);
     q_put_integer(result, "threads", daemon->config.threads);
     q_put_text(result, "kernels", daemon->kernels.name);
     q_budget_describe(&daemon->queue.budget, result);

@@ -2,44 +2,34 @@
 #include <string.h>
 
 #include "daemon/methods/handlers.h"
-#include "daemon/methods/params.h"
+#include "daemon/methods/job_row.h"
 #include "daemon/methods/replies.h"
-#include "daemon/queue/control.h"
+#include "daemon/queue/admission.h"
 #include "workers/parts/parts.h"
-
-enum { PRIORITY_LIMIT = 1000000 };
 
 static bool submit_or_price(struct q_call *call, struct q_job_row *row, struct q_writer *result,
                             struct q_error *err) {
     struct q_queue *queue = &call->daemon->queue;
     if (!q_json_flag(call->params, "dry_run")) {
-        if (!q_control_submit(queue, row, err)) return false;
+        if (!q_admission_submit(queue, row, err)) return false;
         return q_put_job(call, row->id, result, err);
     }
     q_put_flag(result, "dry_run", true);
     q_put_text(result, "kind", row->kind);
     q_put_text(result, "source", row->source);
     q_put_text(result, "destination", row->destination);
-    return q_control_estimate(queue, row, result, err);
-}
-
-static bool check_priority(const struct q_call *call, int64_t priority, struct q_error *err) {
-    if (priority < -PRIORITY_LIMIT || priority > PRIORITY_LIMIT)
-        return q_fail(err, Q_INVALID, "priority must be from %d to %d", -PRIORITY_LIMIT,
-                      PRIORITY_LIMIT);
-    return priority <= 0 || q_call_is_privileged(call, "a priority above 0", err);
+    return q_admission_estimate(queue, row, result, err);
 }
 
 /* Adds what the call says of the job, and closes `options`. */
 static bool submit(struct q_call *call, struct q_job_row row, struct q_writer *options,
                    struct q_writer *result, struct q_error *err) {
-    const int64_t priority = q_json_integer(call->params, "priority", 0);
     q_put_end(options);
     row.options = options->text.data;
     row.key = q_json_text(call->params, "key", NULL);
-    row.priority = (int)priority;
-    row.owner = call->caller->user;
-    bool ok = check_priority(call, priority, err) && q_buffer_ok(&options->text, err);
+    bool ok = q_buffer_ok(&options->text, err);
+    if (ok) ok = q_row_read_owner(&row, call, call->params, err);
+    if (ok) ok = q_row_read_after(&row.after, &row.after_count, call, call->params, err);
     if (ok) ok = submit_or_price(call, &row, result, err);
     q_writer_close(options);
     return ok;
@@ -53,20 +43,10 @@ static void begin_options(const struct q_call *call, struct q_writer *options) {
 }
 
 bool q_method_submit(struct q_call *call, struct q_writer *result, struct q_error *err) {
-    const struct q_json *params = call->params;
-    const struct q_command *kind = q_job_kind_named(q_json_text(params, "kind", ""), err);
-    if (!kind) return false;
-    const bool compares = kind->has_reference && kind->has_candidate;
-    if (q_json_get(params, compares ? "destination" : "candidate"))
-        return q_fail(
-            err, Q_INVALID,
-            "jobs that compare take a \"candidate\", and jobs that write take a \"destination\"");
+    struct q_job_row row = {0};
+    if (!q_row_read_paths(&row, call->params, err)) return false;
     struct q_writer options;
     begin_options(call, &options);
-    const struct q_job_row row = {
-        .kind = kind->name,
-        .source = q_json_text(params, "source", ""),
-        .destination = q_json_text(params, compares ? "candidate" : "destination", NULL)};
     return submit(call, row, &options, result, err);
 }
 

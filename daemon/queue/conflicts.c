@@ -24,13 +24,11 @@ static bool fail_conflict(const char *destination, const char *relation, int64_t
                   destination, relation, job, q_state_names[state]);
 }
 
-static bool overlap(const char *a, const char *b) {
-    return q_path_within(a, b) || q_path_within(b, a);
-}
-
-static bool copy_inputs(const struct q_queue *queue, struct input **link, struct q_arena *arena,
-                        struct q_error *err) {
-    for (const struct q_entry *entry = queue->entries; entry; entry = entry->next)
+/* The writer's own dependencies will have ended before it starts. */
+static bool copy_inputs(const struct q_queue *queue, const struct q_entry *writer,
+                        struct input **link, struct q_arena *arena, struct q_error *err) {
+    for (const struct q_entry *entry = queue->entries; entry; entry = entry->next) {
+        if (q_entry_waits_for(writer, entry->id)) continue;
         for (size_t i = 0; i < entry->job.request.input_count; i++) {
             const char *path = entry->job.request.inputs[i].path;
             struct input *input = q_arena_alloc(arena, 1, sizeof *input, err);
@@ -41,6 +39,7 @@ static bool copy_inputs(const struct q_queue *queue, struct input **link, struct
             *link = input;
             link = &input->next;
         }
+    }
     return true;
 }
 
@@ -63,17 +62,17 @@ static bool check_input(const struct input *input, const char *destination, stru
     if (!resolve(parent, folder, err)) return false;
     const char *link = q_path_join(arena, folder, q_path_name(input->path), err);
     if (!link) return false;
-    if (!overlap(target, destination) && !q_path_within(link, destination)) return true;
+    if (!q_paths_overlap(target, destination) && !q_path_within(link, destination)) return true;
     return fail_conflict(destination, "a source", input->job, input->state, err);
 }
 
-static bool check_inputs(struct q_queue *queue, const struct q_request *request,
-                         struct q_arena *arena, struct q_error *err) {
-    const struct q_path_list *replaced = q_request_replaces(request, arena, err);
+static bool check_inputs(struct q_queue *queue, const struct q_entry *writer, struct q_arena *arena,
+                         struct q_error *err) {
+    const struct q_path_list *replaced = q_request_replaces(&writer->job.request, arena, err);
     if (!replaced) return false;
     struct input *inputs = NULL;
     pthread_mutex_lock(&queue->changes);
-    const bool copied = copy_inputs(queue, &inputs, arena, err);
+    const bool copied = copy_inputs(queue, writer, &inputs, arena, err);
     pthread_mutex_unlock(&queue->changes);
     if (!copied) return false;
     for (; replaced; replaced = replaced->next) {
@@ -85,11 +84,11 @@ static bool check_inputs(struct q_queue *queue, const struct q_request *request,
     return true;
 }
 
-bool q_conflicts_check_inputs(struct q_queue *queue, const struct q_request *request,
+bool q_conflicts_check_inputs(struct q_queue *queue, const struct q_entry *writer,
                               struct q_error *err) {
-    if (!request->destination) return true;
+    if (!writer->job.request.destination) return true;
     struct q_arena arena = {0};
-    const bool ok = check_inputs(queue, request, &arena, err);
+    const bool ok = check_inputs(queue, writer, &arena, err);
     q_arena_free(&arena);
     return ok;
 }
@@ -98,16 +97,20 @@ static bool claims(const struct q_request *request, const struct q_request *othe
     return request->split_size && q_shards_claim(request->destination, other->destination);
 }
 
+const char *q_conflicts_shared_output(const struct q_request *request,
+                                      const struct q_request *other) {
+    if (!request->destination || !other->destination) return NULL;
+    if (claims(request, other)) return other->destination;
+    if (claims(other, request) || q_paths_overlap(request->destination, other->destination))
+        return request->destination;
+    return NULL;
+}
+
 bool q_conflicts_check_outputs(const struct q_queue *queue, const struct q_request *request,
                                struct q_error *err) {
-    if (!request->destination) return true;
     for (const struct q_entry *entry = queue->entries; entry; entry = entry->next) {
-        const struct q_request *other = &entry->job.request;
-        if (!other->destination) continue;
-        if (claims(request, other))
-            return fail_conflict(other->destination, "the output", entry->id, entry->state, err);
-        if (claims(other, request) || overlap(request->destination, other->destination))
-            return fail_conflict(request->destination, "the output", entry->id, entry->state, err);
+        const char *shared = q_conflicts_shared_output(request, &entry->job.request);
+        if (shared) return fail_conflict(shared, "the output", entry->id, entry->state, err);
     }
     return true;
 }

@@ -2,91 +2,15 @@
 #include "daemon/queue/control.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "common/log.h"
-#include "daemon/queue/conflicts.h"
+#include "daemon/queue/admission.h"
 #include "daemon/store/directories.h"
-
-enum { TOKEN_SIZE = 17 };
-
-static struct q_entry *new_valid_entry(struct q_queue *queue, const struct q_job_row *row,
-                                       struct q_error *err) {
-    struct q_entry *entry = q_queue_new_entry(queue, row, err);
-    if (!entry) return NULL;
-    bool ok = q_job_validate(&entry->job, &entry->arena, err);
-    if (ok) ok = q_conflicts_check_inputs(queue, &entry->job.request, err);
-    if (ok) return entry;
-    q_entry_free(entry);
-    return NULL;
-}
 
 static void schedule_and_unlock(struct q_queue *queue) {
     q_queue_schedule(queue);
     pthread_mutex_unlock(&queue->changes);
-}
-
-/* Takes the entry, and sets it to NULL, if the job is added. It is NULL if the job was refused. */
-static bool admit(struct q_queue *queue, struct q_entry **entry, struct q_job_row *row,
-                  struct q_error *err) {
-    /* The key counts before any refusal: by now the first job's output may be in the way. */
-    if (!q_store_job_with_key(queue->store, row->owner.id, row->key, &row->id, err)) return false;
-    if (row->id) return true;
-    if (!*entry) return false;
-    const struct q_request *request = &(*entry)->job.request;
-    if (request->destination) row->destination = request->destination;
-    row->codec = request->codec ? request->codec->name : NULL;
-    if (!q_conflicts_check_outputs(queue, request, err)) return false;
-    if (!q_store_add_job(queue->store, row, err)) return false;
-    (*entry)->id = row->id;
-    q_log(Q_LOG_INFO, "job %" PRId64 ": %s %s %s", row->id, row->kind, row->source,
-          row->destination ? row->destination : "");
-    q_queue_add(queue, *entry);
-    *entry = NULL;
-    return true;
-}
-
-static bool draw_token(char token[TOKEN_SIZE], struct q_error *err) {
-    uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
-        return q_fail(err, Q_INTERNAL, "the system gave no random bytes");
-    snprintf(token, TOKEN_SIZE, "%016" PRIx64, random);
-    return true;
-}
-
-bool q_control_submit(struct q_queue *queue, struct q_job_row *row, struct q_error *err) {
-    char token[TOKEN_SIZE];
-    if (!draw_token(token, err)) return false;
-    const struct q_label owner = q_account_name(row->owner.id);
-    struct q_job_row named = *row;
-    named.token = token;
-    named.owner_name = owner.text;
-
-    struct q_entry *entry = new_valid_entry(queue, &named, err);
-    pthread_mutex_lock(&queue->changes);
-    const bool ok = admit(queue, &entry, &named, err);
-    schedule_and_unlock(queue);
-    q_entry_free(entry);
-    row->id = named.id;
-    return ok;
-}
-
-bool q_control_estimate(struct q_queue *queue, const struct q_job_row *row, struct q_writer *writer,
-                        struct q_error *err) {
-    char token[TOKEN_SIZE];
-    if (!draw_token(token, err)) return false;
-    struct q_job_row named = *row;
-    named.token = token;
-    struct q_entry *entry = new_valid_entry(queue, &named, err);
-    if (!entry) return false;
-    pthread_mutex_lock(&queue->changes);
-    bool ok = q_conflicts_check_outputs(queue, &entry->job.request, err);
-    pthread_mutex_unlock(&queue->changes);
-    if (ok) ok = q_job_estimate(&entry->job, writer, err);
-    q_entry_free(entry);
-    return ok;
 }
 
 /* A change to one job, which is made while `changes` is held. */
@@ -183,7 +107,7 @@ static bool check_unsuccessful(const struct q_job_row *row, struct q_error *err)
 static bool validate_again(void *context, const struct q_job_row *row, struct q_error *err) {
     struct retry *retry = context;
     if (!check_unsuccessful(row, err)) return false;
-    retry->entry = new_valid_entry(retry->queue, row, err);
+    retry->entry = q_admission_new_entry(retry->queue, row, err);
     return retry->entry != NULL;
 }
 
@@ -193,7 +117,12 @@ static bool queue_again(void *context, const struct q_job_row *row, struct q_err
     struct q_queue *queue = retry->queue;
     if (!check_ended(queue, row->id, err)) return false;
     if (!check_unsuccessful(row, err)) return false;
-    if (!q_conflicts_check_outputs(queue, &retry->entry->job.request, err)) return false;
+    if (!q_admission_check(queue, retry->entry, row, err)) return false;
+    if (retry->entry->blocked_by)
+        return q_fail(err, Q_WRONG_STATE,
+                      "job %" PRId64 " runs after job %" PRId64
+                      ", which has not succeeded; retry that one first",
+                      row->id, retry->entry->blocked_by);
     if (!q_store_set_state(queue->store, row->id, q_state_names[Q_QUEUED], err)) return false;
     retry->entry->crashes = 0;
     q_queue_add(queue, retry->entry);

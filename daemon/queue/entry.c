@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/log.h"
 #include "daemon/store/deltas.h"
@@ -14,6 +15,7 @@ const char *const q_state_names[Q_STATES] = {"queued", "running", "paused"};
 static bool should_try_again(const struct q_entry *entry, struct q_error *err) {
     if (err->code != Q_LOCKED) return false;
     q_log(Q_LOG_WARNING, "job %" PRId64 " is waiting: %s", entry->id, err->message);
+    usleep(200000); /* a database that was moved away refuses at once */
     return entry->job.stop == Q_KEEP_GOING || q_fail(err, Q_STOPPED, "stopped");
 }
 
@@ -88,6 +90,7 @@ struct q_entry *q_entry_new(struct q_store *store, const char *journals,
     if (!entry) return NULL;
     entry->store = store;
     entry->id = row->id;
+    entry->is_in_batch = row->batch != NULL;
     entry->crashes = row->deaths.crashes;
     if (fill(entry, journals, row, err)) return entry;
     q_entry_free(entry);
@@ -95,6 +98,38 @@ struct q_entry *q_entry_new(struct q_store *store, const char *journals,
 }
 
 void q_entry_free(struct q_entry *entry) {
-    if (entry) q_arena_free(&entry->arena);
+    if (!entry) return;
+    q_free(entry->waiting_for);
+    q_arena_free(&entry->arena);
     q_free(entry);
+}
+
+bool q_entry_reserve_waits(struct q_entry *entry, size_t more, struct q_error *err) {
+    const size_t needed = entry->waiting_count + more;
+    if (needed <= entry->waiting_capacity) return true;
+    int64_t *grown =
+        q_grow(entry->waiting_for, &entry->waiting_capacity, needed, sizeof *grown, err);
+    if (grown) entry->waiting_for = grown;
+    return grown != NULL;
+}
+
+static int64_t *find_wait(const struct q_entry *entry, int64_t job) {
+    for (size_t i = 0; i < entry->waiting_count; i++)
+        if (entry->waiting_for[i] == job) return &entry->waiting_for[i];
+    return NULL;
+}
+
+void q_entry_wait_for(struct q_entry *entry, int64_t job) {
+    if (!find_wait(entry, job)) entry->waiting_for[entry->waiting_count++] = job;
+}
+
+bool q_entry_waits_for(const struct q_entry *entry, int64_t job) {
+    return find_wait(entry, job) != NULL;
+}
+
+void q_entry_note_end(struct q_entry *entry, const struct q_entry *ended) {
+    int64_t *wait = find_wait(entry, ended->id);
+    if (!wait) return;
+    *wait = entry->waiting_for[--entry->waiting_count];
+    if (!ended->succeeded) entry->blocked_by = ended->id;
 }

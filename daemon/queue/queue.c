@@ -58,6 +58,8 @@ void q_queue_add(struct q_queue *queue, struct q_entry *entry) {
 void q_queue_remove(struct q_queue *queue, struct q_entry *entry) {
     pthread_mutex_lock(&queue->lock);
     *link_to(queue, entry) = entry->next;
+    for (struct q_entry *other = queue->entries; other; other = other->next)
+        q_entry_note_end(other, entry);
     announce_and_unlock(queue);
     q_entry_free(entry);
 }
@@ -104,6 +106,8 @@ static void end_job(struct q_entry *entry, const struct q_outcome *outcome,
     if (published) discard(entry);
     if (outcome)
         q_log(Q_LOG_INFO, "job %" PRId64 " done: %s", entry->id, q_verdict_names[outcome->verdict]);
+    else if (failure->code == Q_NOT_STARTED)
+        q_log(Q_LOG_INFO, "job %" PRId64 " cancelled: %s", entry->id, failure->message);
     else
         q_log(Q_LOG_WARNING, "job %" PRId64 " failed: %s", entry->id, failure->message);
 }
@@ -116,14 +120,25 @@ void q_queue_fail_job(struct q_queue *queue, struct q_entry *entry, const struct
     q_queue_remove(queue, entry);
 }
 
+/* The inputs' fingerprint comes first, so that a change at any later time makes the job stale. */
+static bool run(struct q_entry *entry, struct q_outcome *outcome, struct q_error *err) {
+    const struct q_request *request = &entry->job.request;
+    if (!entry->job.host.forget(entry, err)) return false;
+    const uint64_t inputs = entry->is_in_batch ? q_fingerprint_inputs(request) : 0;
+    if (!q_job_run(&entry->job, outcome, err)) return false;
+    outcome->fingerprints.inputs = inputs;
+    if (entry->is_in_batch && request->destination && outcome->verdict != Q_FAIL)
+        outcome->fingerprints.output = q_fingerprint_output(request->destination);
+    return true;
+}
+
 static void *drive_job(void *argument) {
     struct q_entry *entry = argument;
     struct q_queue *queue = entry->queue;
     struct q_outcome outcome = {0};
     struct q_error failure, err;
     q_log(Q_LOG_DEBUG, "job %" PRId64 " starts", entry->id);
-    bool ok = entry->job.host.forget(entry, &failure);
-    if (ok) ok = q_job_run(&entry->job, &outcome, &failure);
+    const bool ok = run(entry, &outcome, &failure);
     const bool stopped = !ok && failure.code == Q_STOPPED;
     if (!stopped)
         end_job(entry, ok ? &outcome : NULL, &failure);
@@ -132,6 +147,7 @@ static void *drive_job(void *argument) {
     q_buffer_free(&outcome.summary);
 
     pthread_mutex_lock(&queue->changes);
+    entry->succeeded = ok && outcome.verdict != Q_FAIL;
     if (stopped)
         q_queue_set_state(queue, entry, Q_QUEUED);
     else
@@ -146,6 +162,8 @@ static void start(struct q_queue *queue, struct q_entry *entry) {
     struct q_error failure;
     entry->job.checkpoint_seconds = queue->checkpoint_seconds;
     entry->job.stop = Q_KEEP_GOING;
+    for (size_t i = 0; i < entry->job.request.input_count; i++)
+        entry->job.request.inputs[i].is_pending = false;
     q_queue_set_state(queue, entry, Q_RUNNING);
     if (q_thread_start(&thread, "job", drive_job, entry, &failure))
         pthread_detach(thread);
@@ -159,7 +177,23 @@ static bool is_on_last_chance(const struct q_entry *entry) {
 }
 
 static bool can_start(const struct q_entry *entry) {
-    return entry->state == Q_QUEUED && !entry->holds && !entry->ending;
+    return entry->state == Q_QUEUED && !entry->holds && !entry->ending && !entry->waiting_count &&
+           !entry->blocked_by;
+}
+
+/* Cancels one job that can never start, if there is any. */
+static bool cancel_blocked(struct q_queue *queue) {
+    for (struct q_entry *entry = queue->entries; entry; entry = entry->next) {
+        if (!entry->blocked_by || entry->holds || entry->ending) continue;
+        struct q_error failure;
+        q_error_set(&failure, Q_NOT_STARTED,
+                    "it was to run after job %" PRId64
+                    ", which did not succeed; `qctl show %" PRId64 "` says why",
+                    entry->blocked_by, entry->blocked_by);
+        q_queue_fail_job(queue, entry, &failure);
+        return true;
+    }
+    return false;
 }
 
 /* A runner takes every core and does not share them, so one works at a time, and only while no job
@@ -179,6 +213,7 @@ static int64_t make_way_among_runners(struct q_queue *queue) {
 
 void q_queue_schedule(struct q_queue *queue) {
     while (!queue->stopping) {
+        if (cancel_blocked(queue)) continue;
         const int64_t for_runner = make_way_among_runners(queue);
         struct q_entry *next = NULL, *least_urgent = NULL;
         int64_t running = 0;

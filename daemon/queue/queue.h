@@ -58,7 +58,8 @@ void q_queue_set_state(struct q_queue *queue, struct q_entry *entry, enum q_stat
 void q_queue_set_ending(struct q_queue *queue, struct q_entry *entry, bool ending);
 /* Ends and removes a job that is not running. Lets go of `changes` while it removes the files. */
 void q_queue_fail_job(struct q_queue *queue, struct q_entry *entry, const struct q_error *failure);
-/* Starts what should run, and stops a running job if a more urgent one is waiting. */
+/* Starts what should run, cancels what never can, and stops a running job if a more urgent one is
+ * waiting. It may let go of `changes` meanwhile. */
 void q_queue_schedule(struct q_queue *queue);
 /* Returns the job once it is neither running nor ending, or NULL if it ended first. Lets go of
  * `changes` while it waits. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "daemon/queue/dependencies.h"
 
 /* A job can also take the whole machine down, which looks like a power cut. */
 enum { MOST_DEATHS_WITHOUT_PROGRESS = 25 };
@@ -41,6 +42,7 @@ static bool take_up(void *context, const struct q_job_row *row, struct q_error *
     if (!entry) return q_store_end_job(queue->store, row->id, NULL, &failure, err);
     if (strcmp(row->state, q_state_names[Q_PAUSED]) == 0) entry->state = Q_PAUSED;
     q_queue_add(queue, entry);
+    if (!q_dependencies_link(queue, entry, row, err)) return false;
     failure.code = Q_OK;
     if (strcmp(row->state, q_state_names[Q_RUNNING]) == 0) {
         if (!note_death(recovery, entry, row->deaths, &failure, err)) return false;

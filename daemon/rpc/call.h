@@ -27,6 +27,13 @@ struct q_method {
     const struct q_field *params;
 };
 
+/* Asked a few times a second while a call waits for its client to read. If it fails, so does the
+ * call. */
+struct q_patience {
+    bool (*check)(const void *context, struct q_error *err);
+    const void *context;
+};
+
 /* What a call knows of its connection. */
 struct q_caller {
     struct q_user user;
@@ -34,6 +41,7 @@ struct q_caller {
     /* From the call's thread. Takes the line. While the client is behind with its reading, drops
      * the line if `optional`, and otherwise waits. */
     bool (*send)(struct q_caller *caller, struct q_buffer line, bool optional, struct q_error *err);
+    struct q_patience patience; /* optional, and only for the call whose turn it is */
 };
 
 struct q_call {
@@ -44,6 +52,7 @@ struct q_call {
     struct q_buffer reply; /* a line, or empty if none is due */
     bool garbled;          /* the connection ends after the reply */
     bool shuts_down;
+    bool is_scrape;    /* it does not keep an idle daemon from leaving */
     sqlite3 *database; /* a handler may open it, and it is closed when the call ends */
     struct q_writer rows;
     uint64_t row_count;

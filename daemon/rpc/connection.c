@@ -4,12 +4,14 @@
 
 #include <poll.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/endpoint.h"
 #include "common/log.h"
 #include "common/numbers.h"
+#include "common/text.h"
 #include "common/threads.h"
 
 enum {
@@ -19,7 +21,6 @@ enum {
     HALF_SENT_SECONDS = 30,
     SHORT_REQUEST_BYTES = 16 << 10, /* to read more of a request, a connection needs a slot */
     STALLED_SECONDS = 5 /* for which a client may do nothing in a slot that others wait for */
-
 };
 
 /* With the limits on one query, these keep the daemon and its queries' processes under 256 MiB. */
@@ -41,6 +42,7 @@ struct q_connection {
     struct q_post *waiting_query;
     double moved_at; /* when the daemon was last not waiting for the client */
     bool running_query, waiting_turn, reading, input_ended, closed;
+    bool has_scraped, has_done_more;
 };
 
 /* A line on its way out. The last one of a call holds the call. */
@@ -84,10 +86,10 @@ static void free_if_done(struct q_connection *connection) {
         link = &(*link)->next;
     *link = connection->next;
     all->count--;
+    if (!connection->has_scraped || connection->has_done_more) all->last_ended_at = q_seconds_now();
     q_buffer_free(&connection->input);
     q_arena_free(&connection->arena);
     q_free(connection);
-    all->last_ended_at = q_seconds_now();
     close_if_done(all);
 }
 
@@ -156,11 +158,26 @@ static void post_to_loop(struct q_post *post) {
     pthread_mutex_unlock(&all->lock);
 }
 
+static bool wait_for_client(struct q_connection *connection, struct q_error *err) {
+    const double seconds_between_checks = 0.25;
+    const struct q_patience *patience = &connection->caller.patience;
+    struct q_connections *all = connection->all;
+    for (;;) {
+        pthread_mutex_lock(&all->lock);
+        const bool is_behind = !connection->caller.gone && connection->backlog > BACKLOG_BYTES;
+        if (is_behind)
+            q_condition_wait_until(&all->drained, &all->lock,
+                                   q_seconds_now() + seconds_between_checks);
+        pthread_mutex_unlock(&all->lock);
+        if (!is_behind) return true;
+        if (patience->check && !patience->check(patience->context, err)) return false;
+    }
+}
+
 /* The wait comes last, so that a call never holds one line while another is unsent. */
 static bool send_line(struct q_caller *caller, struct q_buffer line, bool optional,
                       struct q_error *err) {
     struct q_connection *connection = (struct q_connection *)caller;
-    struct q_connections *all = connection->all;
     if (caller->gone || (optional && change_backlog(connection, 0, 0) > BACKLOG_BYTES)) {
         q_buffer_free(&line);
         return true;
@@ -172,11 +189,7 @@ static bool send_line(struct q_caller *caller, struct q_buffer line, bool option
     }
     *post = (struct q_post){.connection = connection, .line = line};
     post_to_loop(post);
-    pthread_mutex_lock(&all->lock);
-    while (!optional && !caller->gone && connection->backlog > BACKLOG_BYTES)
-        pthread_cond_wait(&all->drained, &all->lock);
-    pthread_mutex_unlock(&all->lock);
-    return true;
+    return optional || wait_for_client(connection, err);
 }
 
 static void *run_call(void *argument) {
@@ -189,6 +202,8 @@ static void *run_call(void *argument) {
 static void reply(struct q_post *post) {
     struct q_connection *connection = post->connection;
     const bool shuts_down = post->call.shuts_down;
+    connection->has_scraped |= post->call.is_scrape;
+    connection->has_done_more |= !post->call.is_scrape;
     if (post->call.garbled) {
         connection->input_ended = true;
         connection->consumed = connection->scanned = connection->input.length;
@@ -248,25 +263,34 @@ static void start_call(struct q_post *post) {
     reply(post);
 }
 
-/* With no line, the request was too long. */
-static void take_request(struct q_connection *connection, const char *line, size_t length) {
+/* Hangs up if there is no memory. */
+static struct q_post *new_call(struct q_connection *connection) {
     struct q_error err;
     struct q_post *post = q_alloc(1, sizeof *post, &err);
     if (!post) {
         hang_up(connection);
-        return;
+        return NULL;
     }
     *post = (struct q_post){
         .connection = connection,
         .ends_call = true,
         .call = {.daemon = connection->all->service.daemon, .caller = &connection->caller}};
+    return post;
+}
+
+/* The connection closes once the client has been told why. */
+static void turn_away(struct q_connection *connection, const struct q_error *why) {
+    struct q_post *post = new_call(connection);
+    if (!post) return;
+    q_call_refuse(&post->call, why);
+    reply(post);
+}
+
+static void take_request(struct q_connection *connection, const char *line, size_t length) {
+    struct q_post *post = new_call(connection);
+    if (!post) return;
     struct q_call *call = &post->call;
-    if (line) {
-        q_call_parse(call, connection->all->service.methods, line, length);
-    } else {
-        q_error_set(&err, Q_LIMIT, "a request can be %d bytes at most", Q_REQUEST_MAX_BYTES);
-        q_call_refuse(call, &err);
-    }
+    q_call_parse(call, connection->all->service.methods, line, length);
     if (!call->method) {
         reply(post);
     } else if (call->method->pace == Q_AT_ONCE) {
@@ -294,8 +318,14 @@ static bool take_next_line(struct q_connection *connection) {
     connection->scanned = connection->consumed + length + (end != NULL);
     if (!end && !connection->input_ended && length <= Q_REQUEST_MAX_BYTES) return false;
     connection->consumed = connection->scanned;
-    if (strspn(line, " \t\r") < length)
-        take_request(connection, length > Q_REQUEST_MAX_BYTES ? NULL : line, length);
+    if (strspn(line, " \t\r") >= length) return true;
+    if (length <= Q_REQUEST_MAX_BYTES) {
+        take_request(connection, line, length);
+        return true;
+    }
+    struct q_error why;
+    q_error_set(&why, Q_LIMIT, "a request can be %d bytes at most", Q_REQUEST_MAX_BYTES);
+    turn_away(connection, &why);
     return true;
 }
 
@@ -390,20 +420,40 @@ static bool identify(struct q_connection *connection) {
     return q_user_is_trusted(user) || (group && q_user_in_group(user, *group));
 }
 
-static bool admit(struct q_connection *connection, uv_stream_t *listener) {
-    if (uv_accept(listener, (uv_stream_t *)&connection->pipe) != 0) return false;
-    if (!identify(connection)) return false;
-    return connection->all->count <= MAX_CONNECTIONS;
+static void admit(struct q_connection *connection, uv_stream_t *listener) {
+    const struct q_connections *all = connection->all;
+    const bool accepted = uv_accept(listener, (uv_stream_t *)&connection->pipe) == 0;
+    if (!accepted || !identify(connection)) {
+        q_log(Q_LOG_WARNING, "turned away a client that is not known to be allowed");
+        hang_up(connection);
+        return;
+    }
+    if (all->count <= all->limit) return;
+    struct q_error why;
+    q_error_set(&why, Q_LIMIT,
+                "the daemon has reached its limit of %s connections; close those that are idle%s",
+                q_count_label(all->limit).text,
+                all->limit < MAX_CONNECTIONS ? ", or raise its limit on open files" : "");
+    q_log(Q_LOG_WARNING, "turned a client away: %s", why.message);
+    turn_away(connection, &why);
+}
+
+/* Half of the descriptors are left to jobs, and to telling further clients why they are refused. */
+static size_t connection_limit(void) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return MAX_CONNECTIONS;
+    return q_min(files.rlim_cur / 2, MAX_CONNECTIONS);
 }
 
 int q_connections_open(struct q_connections *all, uv_loop_t *loop, struct q_service service) {
     *all = (struct q_connections){.service = service,
+                                  .limit = connection_limit(),
                                   .query_slots.free = QUERY_SLOTS,
                                   .long_request_slots.free = LONG_REQUEST_SLOTS,
                                   .wake.data = all,
                                   .last_post = &all->posts};
     pthread_mutex_init(&all->lock, NULL);
-    pthread_cond_init(&all->drained, NULL);
+    q_condition_init(&all->drained);
     return uv_async_init(loop, &all->wake, on_wake);
 }
 
@@ -423,11 +473,7 @@ void q_connections_accept(struct q_connections *all, uv_stream_t *listener) {
     all->count++;
     uv_pipe_init(listener->loop, &connection->pipe, 0);
     connection->pipe.data = connection;
-    if (!admit(connection, listener)) {
-        q_log(Q_LOG_WARNING, "turned a client away: it is another user, or one of more than %d",
-              MAX_CONNECTIONS);
-        hang_up(connection);
-    }
+    admit(connection, listener);
     proceed(connection);
 }
 

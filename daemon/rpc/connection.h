@@ -18,8 +18,8 @@ struct q_service {
 struct q_connections {
     struct q_service service;
     struct q_connection *first;
-    size_t count;
-    double last_ended_at;
+    size_t count, limit;
+    double last_ended_at; /* of one that did more than scrape the metrics */
     struct q_slots query_slots, long_request_slots;
     uv_stream_t *accept_due; /* the listener, if its client could not be taken yet */
     bool closing;

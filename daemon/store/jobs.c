@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/store/deltas.h"
+#include "daemon/store/dependencies.h"
 #include "daemon/store/directories.h"
 #include "daemon/store/evaluations.h"
 #include "daemon/store/reader.h"
@@ -12,7 +13,7 @@
 
 #define SELECT_JOB                                                                                 \
     "SELECT id, kind, source, destination, options, token, state, verdict, priority, owner_uid, "  \
-    "owner_groups, crashes, deaths_without_progress, progress_at_death FROM job "
+    "owner_groups, crashes, deaths_without_progress, progress_at_death, batch FROM job "
 
 struct job_visit {
     q_job_visitor *visit;
@@ -25,7 +26,7 @@ static const char *text_at(sqlite3_stmt *row, int column) {
 
 static bool visit_job(void *context, sqlite3_stmt *row, struct q_error *err) {
     const struct job_visit *visit = context;
-    const struct q_job_row job = {
+    struct q_job_row job = {
         .id = sqlite3_column_int64(row, 0),
         .kind = text_at(row, 1),
         .source = text_at(row, 2),
@@ -40,10 +41,17 @@ static bool visit_job(void *context, sqlite3_stmt *row, struct q_error *err) {
                   .group_count = (size_t)sqlite3_column_bytes(row, 10) / sizeof(gid_t)},
         .deaths = {.crashes = sqlite3_column_int64(row, 11),
                    .without_progress = sqlite3_column_int64(row, 12),
-                   .progress = sqlite3_column_int64(row, 13)}};
+                   .progress = sqlite3_column_int64(row, 13)},
+        .batch = text_at(row, 14)};
     if (sqlite3_errcode(sqlite3_db_handle(row)) == SQLITE_NOMEM)
         return q_sql_fail(sqlite3_db_handle(row), err);
-    return visit->visit(visit->context, &job, err);
+    struct q_buffer unmet = {0};
+    bool ok = q_store_unmet(sqlite3_db_handle(row), job.id, &unmet, err);
+    job.after = (const int64_t *)unmet.data;
+    job.after_count = unmet.length / sizeof *job.after;
+    if (ok) ok = visit->visit(visit->context, &job, err);
+    q_buffer_free(&unmet);
+    return ok;
 }
 
 bool q_store_each_job(const struct q_store *store, int64_t id, q_job_visitor *visit, void *context,
@@ -71,18 +79,25 @@ bool q_store_job_with_key(const struct q_store *store, uid_t owner, const char *
     return ok;
 }
 
-bool q_store_add_job(struct q_store *store, struct q_job_row *row, struct q_error *err) {
-
-    if (!q_store_begin(store, Q_ON_DISK, err)) return false;
-    const bool ok =
-        q_sql_run(store->database, err,
-                  "INSERT INTO job (kind, source, destination, codec, options, priority, owner,"
-                  " owner_uid, owner_groups, key, token, state, submitted_at)"
-                  " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', " NOW ")",
-                  "tttttitibtt", row->kind, row->source, row->destination, row->codec, row->options,
-                  (int64_t)row->priority, row->owner_name, (int64_t)row->owner.id,
-                  row->owner.groups, row->owner.group_count * sizeof(gid_t), row->key, row->token);
+bool q_store_insert_job(struct q_store *store, struct q_job_row *row, struct q_error *err) {
+    if (!q_sql_run(store->database, err,
+                   "INSERT INTO job (kind, source, destination, codec, options, priority, owner,"
+                   " owner_uid, owner_groups, key, token, batch, request_hash, state, submitted_at)"
+                   " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', " NOW ")",
+                   "tttttitibttti", row->kind, row->source, row->destination, row->codec,
+                   row->options, (int64_t)row->priority, row->owner_name, (int64_t)row->owner.id,
+                   row->owner.groups, row->owner.group_count * sizeof(gid_t), row->key, row->token,
+                   row->batch, (int64_t)row->request_hash))
+        return false;
     row->id = sqlite3_last_insert_rowid(store->database);
+    for (size_t i = 0; i < row->after_count; i++)
+        if (!q_store_add_dependency(store, row->id, row->after[i], err)) return false;
+    return true;
+}
+
+bool q_store_add_job(struct q_store *store, struct q_job_row *row, struct q_error *err) {
+    if (!q_store_begin(store, Q_ON_DISK, err)) return false;
+    const bool ok = q_store_insert_job(store, row, err);
     return q_store_commit(store, ok, err);
 }
 
@@ -127,10 +142,15 @@ bool q_store_start_run(struct q_store *store, int64_t job, struct q_error *err) 
 static bool record_outcome(struct q_store *store, int64_t job, const struct q_outcome *outcome,
                            struct q_error *err) {
     const char *sql = "UPDATE job SET state = 'done', verdict = ?, summary = ?, finished_at = " NOW
-                      " WHERE id = ?";
+                      ", inputs_fingerprint = ?, output_fingerprint = ? WHERE id = ?";
     const char *verdict = q_verdict_names[outcome->verdict];
-    if (!q_sql_run(store->database, err, sql, "tti", verdict, outcome->summary.data, job))
+    if (!q_sql_run(store->database, err, sql, "ttiii", verdict, outcome->summary.data,
+                   (int64_t)outcome->fingerprints.inputs, (int64_t)outcome->fingerprints.output,
+                   job))
         return false;
+    if (outcome->verdict != Q_FAIL) {
+        if (!q_store_meet_dependencies(store, job, err)) return false;
+    }
     if (!q_store_add_evaluation(store, job, err)) return false;
     if (!q_store_add_delta(store, job, err)) return false;
     if (!*outcome->published.text) return true;
@@ -140,7 +160,8 @@ static bool record_outcome(struct q_store *store, int64_t job, const struct q_ou
 static bool record_failure(struct q_store *store, int64_t job, const struct q_error *failure,
                            struct q_error *err) {
     /* Whoever cancels a job knows how it ended. */
-    const bool cancelled = failure->code == Q_CANCELLED;
+    const bool awaited = failure->code == Q_CANCELLED;
+    const bool cancelled = awaited || failure->code == Q_NOT_STARTED;
     struct q_buffer message = {0};
     q_add_clean(&message, failure->message, strlen(failure->message));
     bool ok = q_buffer_ok(&message, err);
@@ -149,7 +170,7 @@ static bool record_failure(struct q_store *store, int64_t job, const struct q_er
                        "UPDATE job SET state = ?, error_code = ?, error = ?, awaited = ?,"
                        " finished_at = " NOW " WHERE id = ?",
                        "tttii", cancelled ? "cancelled" : "failed", q_code_name(failure->code),
-                       q_buffer_text(&message), (int64_t)cancelled, job);
+                       q_buffer_text(&message), (int64_t)awaited, job);
     q_buffer_free(&message);
     return ok;
 }
@@ -173,6 +194,7 @@ bool q_store_mark_awaited(struct q_store *store, int64_t job, uid_t by, struct q
 
 static bool drop_job(struct q_store *store, int64_t job, struct q_error *err) {
     if (!drop_results(store, job, err)) return false;
+    if (!q_store_drop_dependencies(store, job, err)) return false;
     return q_sql_run(store->database, err, "DELETE FROM job WHERE id = ?", "i", job);
 }
 

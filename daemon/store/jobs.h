@@ -20,6 +20,11 @@ struct q_job_row {
     struct q_user owner;
     const char *owner_name; /* only for adding it */
     struct q_deaths deaths;
+    /* The jobs that it comes after. A stored row leaves out those that have succeeded. */
+    const int64_t *after;
+    size_t after_count;
+    const char *batch;     /* the file of the batch that it belongs to, or NULL */
+    uint64_t request_hash; /* only for adding a job of a batch */
 };
 
 /* Visits the job with this id or, given 0, every unfinished job. */
@@ -29,6 +34,9 @@ bool q_store_each_job(const struct q_store *store, int64_t id, q_job_visitor *vi
 /* Sets `id` to 0 if there is no such job. */
 bool q_store_job_with_key(const struct q_store *store, uid_t owner, const char *key, int64_t *id,
                           struct q_error *err);
+
+/* For use inside a transaction. Sets the row's id. */
+bool q_store_insert_job(struct q_store *store, struct q_job_row *row, struct q_error *err);
 
 /* These are on disk when they return. */
 bool q_store_add_job(struct q_store *store, struct q_job_row *row, struct q_error *err);

@@ -27,6 +27,8 @@ struct output {
     struct q_writer writer;
     size_t sent; /* of the current array */
     uint64_t rows;
+    const char **names; /* of the columns, no two alike */
+    struct q_arena arena;
 };
 
 /* If the daemon has gone, there is nobody to tell. */
@@ -66,7 +68,12 @@ static void begin_array(struct output *output) {
 
 /* Adds the start of `text`, as it would stand inside a JSON string. Returns the bytes it took. */
 static size_t add_escaped_slice(struct q_buffer *out, const char *text, size_t length) {
+    if (!*text) {
+        q_buffer_add_text(out, "\\u0000");
+        return 1;
+    }
     char slice[SLICE_BYTES + 4];
+    length = strnlen(text, q_min(length, sizeof slice));
     size_t taken = q_min(length, SLICE_BYTES);
     /* A character stays whole. */
     while (taken < length && taken < sizeof slice - 1 && (text[taken] & 0xc0) == 0x80)
@@ -82,15 +89,15 @@ static size_t add_escaped_slice(struct q_buffer *out, const char *text, size_t l
     return taken;
 }
 
-static bool put_long_value(struct output *output, sqlite3_stmt *row, int column, bool is_blob,
-                           struct q_error *err) {
+static bool put_in_slices(struct output *output, sqlite3_stmt *row, int column, bool is_blob,
+                          struct q_error *err) {
     struct q_buffer *out = &output->writer.text;
     const void *value =
         is_blob ? sqlite3_column_blob(row, column) : sqlite3_column_text(row, column);
     if (!value) return q_fail(err, Q_NO_MEMORY, "out of memory");
     const char *bytes = value;
-    const size_t length = is_blob ? (size_t)sqlite3_column_bytes(row, column) : strlen(bytes);
-    q_put_raw(&output->writer, sqlite3_column_name(row, column), "\"");
+    const size_t length = (size_t)sqlite3_column_bytes(row, column);
+    q_put_raw(&output->writer, output->names[column], "\"");
     for (size_t at = 0, taken; at < length; at += taken) {
         taken = q_min(length - at, SLICE_BYTES);
         if (is_blob)
@@ -103,12 +110,19 @@ static bool put_long_value(struct output *output, sqlite3_stmt *row, int column,
     return true;
 }
 
+static bool needs_slices(sqlite3_stmt *row, int column, int type) {
+    if (type != SQLITE_TEXT && type != SQLITE_BLOB) return false;
+    const size_t length = (size_t)sqlite3_column_bytes(row, column);
+    if (length > SLICE_BYTES) return true;
+    const void *text = type == SQLITE_TEXT ? sqlite3_column_text(row, column) : NULL;
+    return text && memchr(text, '\0', length);
+}
+
 static bool put_value(struct output *output, sqlite3_stmt *row, int column, struct q_error *err) {
     const int type = sqlite3_column_type(row, column);
-    const bool has_bytes = type == SQLITE_TEXT || type == SQLITE_BLOB;
-    if (has_bytes && sqlite3_column_bytes(row, column) > SLICE_BYTES)
-        return put_long_value(output, row, column, type == SQLITE_BLOB, err);
-    q_put_column(&output->writer, row, column);
+    if (needs_slices(row, column, type))
+        return put_in_slices(output, row, column, type == SQLITE_BLOB, err);
+    q_put_column(&output->writer, output->names[column], row, column);
     /* A value that could not be had for lack of memory reads as NULL. */
     if (sqlite3_errcode(sqlite3_db_handle(row)) == SQLITE_NOMEM)
         return q_fail(err, Q_NO_MEMORY, "out of memory");
@@ -128,10 +142,32 @@ static bool put_row(struct output *output, sqlite3_stmt *row, struct q_error *er
     return true;
 }
 
-static bool send_columns(struct output *output, sqlite3_stmt *statement, struct q_error *err) {
+static bool is_among(const char *name, const char *const *names, int count) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(name, names[i]) == 0) return true;
+    return false;
+}
+
+/* A row is a JSON object, so a repeated name gets its column's position: `a`, `a:2`. */
+static bool number_repeated_names(struct output *output, int count, struct q_error *err) {
+    for (int column = 1; column < count; column++) {
+        const char *name = output->names[column];
+        if (!is_among(name, output->names, column)) continue;
+        while (is_among(name, output->names, count)) {
+            name = q_arena_printf(&output->arena, err, "%s:%d", name, column + 1);
+            if (!name) return false;
+        }
+        output->names[column] = name;
+    }
+    return true;
+}
+
+static bool name_columns(struct output *output, sqlite3_stmt *statement, struct q_error *err) {
+    const int count = sqlite3_column_count(statement);
+    output->names = q_arena_alloc(&output->arena, (size_t)count + 1, sizeof *output->names, err);
+    if (!output->names) return false;
     size_t bytes = 0;
-    begin_array(output);
-    for (int column = 0; column < sqlite3_column_count(statement); column++) {
+    for (int column = 0; column < count; column++) {
         const char *name = sqlite3_column_name(statement, column);
         if (!name) return q_fail(err, Q_NO_MEMORY, "out of memory");
         bytes += strlen(name);
@@ -140,8 +176,18 @@ static bool send_columns(struct output *output, sqlite3_stmt *statement, struct 
                           "the columns' names take more than the limit of %d KiB; give them "
                           "shorter ones with AS",
                           MAX_NAMES_KIB);
-        q_put_text(&output->writer, NULL, name);
+        /* SQLite's own copy may go at the first step. */
+        output->names[column] = q_arena_copy(&output->arena, name, strlen(name), err);
+        if (!output->names[column]) return false;
     }
+    return number_repeated_names(output, count, err);
+}
+
+static bool send_columns(struct output *output, sqlite3_stmt *statement, struct q_error *err) {
+    if (!name_columns(output, statement, err)) return false;
+    begin_array(output);
+    for (const char **name = output->names; *name; name++)
+        q_put_text(&output->writer, NULL, *name);
     q_put_end(&output->writer);
     return flush(output, Q_QUERY_COLUMNS, err);
 }

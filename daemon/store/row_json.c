@@ -25,8 +25,7 @@ static void put_hex(struct q_writer *writer, const char *key, const void *bytes,
     q_buffer_free(&hex);
 }
 
-void q_put_column(struct q_writer *writer, sqlite3_stmt *row, int column) {
-    const char *name = sqlite3_column_name(row, column);
+void q_put_column(struct q_writer *writer, const char *name, sqlite3_stmt *row, int column) {
     switch (sqlite3_column_type(row, column)) {
     case SQLITE_INTEGER: q_put_integer(writer, name, sqlite3_column_int64(row, column)); break;
     case SQLITE_FLOAT: q_put_real(writer, name, sqlite3_column_double(row, column)); break;
@@ -49,7 +48,7 @@ void q_put_row(struct q_writer *writer, sqlite3_stmt *row) {
         if (q_has_suffix(name, ":json"))
             q_put_raw(writer, key_of(name).text, text_at(row, column));
         else
-            q_put_column(writer, row, column);
+            q_put_column(writer, name, row, column);
     }
 }
 

@@ -139,8 +139,8 @@ sqlite3_stmt *q_sandbox_prepare(struct q_sandbox *sandbox, const char *sql, stru
     if (sqlite3_prepare_v2(sandbox->database, sql, -1, &statement, &sql) != SQLITE_OK) {
         q_sandbox_fail(sandbox, err);
         if (err->code == Q_BAD_QUERY && sandbox->refusal.code == Q_OK)
-            q_error_suffix(err,
-                           "the views are `jobs`, `results`, `evaluations` and `layer_errors`");
+            q_error_suffix(err, "the views are `jobs`, `results`, `evaluations`, `layer_errors` "
+                                "and `dependencies`");
         return NULL;
     }
     const int status = sqlite3_prepare_v2(sandbox->database, sql, -1, &another, NULL);

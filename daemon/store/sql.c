@@ -18,7 +18,8 @@ bool q_sql_fail(sqlite3 *database, struct q_error *err) {
         break;
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
-        q_error_suffix(err, "it was left as it is: restore it, or move it away to start afresh");
+        q_error_suffix(err, "it was left as it is: with quantd stopped, move it away together with "
+                            "any -wal file, and then restore it or start afresh");
         break;
     default: break;
     }

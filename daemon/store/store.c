@@ -1,23 +1,34 @@
-
 #include "daemon/store/store.h"
 
 #include <stdio.h>
 
+#include "daemon/store/files.h"
 #include "daemon/store/sql.h"
 
 enum { APPLICATION_ID = 0x716e7464 /* "qntd" */, LOCK_WAIT_MS = 5000 };
 
-bool q_store_begin(struct q_store *store, enum q_durability durability, struct q_error *err) {
+static bool try_to_begin(struct q_store *store, enum q_durability durability, struct q_error *err) {
     const char *sql = durability == Q_ON_DISK ? "PRAGMA synchronous = FULL; BEGIN IMMEDIATE"
                                               : "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE";
     pthread_mutex_lock(&store->lock);
+    if (!q_database_files_check(err)) return q_store_commit(store, false, err);
     if (q_sql_script(store->database, sql, err)) return true;
     return q_store_commit(store, false, err);
+}
+
+bool q_store_begin(struct q_store *store, enum q_durability durability, struct q_error *err) {
+    while (!try_to_begin(store, durability, err)) {
+        bool (*const wait_for_lock)(struct q_error *) = store->wait_for_lock;
+        if (err->code != Q_LOCKED || !wait_for_lock) return false;
+        if (!wait_for_lock(err)) return false;
+    }
+    return true;
 }
 
 bool q_store_commit(struct q_store *store, bool ok, struct q_error *err) {
     if (ok) ok = q_sql_script(store->database, "COMMIT", err);
     if (!ok) sqlite3_exec(store->database, "ROLLBACK", NULL, NULL, NULL);
+    q_counters_end_transaction(&store->counters, ok);
     pthread_mutex_unlock(&store->lock);
     return ok;
 }
@@ -64,12 +75,30 @@ bool q_store_open(struct q_store *store, const char *path, struct q_error *err) 
     for (; version < q_migration_count; version++)
         if (!migrate(store, version, err)) return false;
     /* If the file has only now entered WAL mode, this read makes its side files. */
-    return read_version(store, &version, err);
+    if (!read_version(store, &version, err)) return false;
+    if (!q_counters_attach(&store->counters, store->database, err)) return false;
+    return q_database_files_remember(store->database, err);
+}
+
+void q_store_leave_untouched(struct q_store *store) {
+    if (store->database)
+        sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+}
+
+bool q_store_check_files(struct q_store *store, struct q_error *err) {
+    if (q_database_files_check(err)) return true;
+    pthread_mutex_lock(&store->lock);
+    q_database_files_abandon(store->database);
+    pthread_mutex_unlock(&store->lock);
+    return false;
 }
 
 void q_store_close(struct q_store *store) {
     if (!store->path) return;
+    struct q_error ignored;
+    q_store_check_files(store, &ignored);
     sqlite3_finalize(store->insert_result);
     sqlite3_close(store->database);
+    q_counters_free(&store->counters);
     pthread_mutex_destroy(&store->lock);
 }

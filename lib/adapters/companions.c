@@ -39,7 +39,9 @@ static void put_revised(struct q_writer *writer, const struct q_json *config, ui
 static bool set_config(struct q_model *model, const struct q_model_file *main,
                        const struct q_buffer *text, struct q_error *err) {
     if (!q_buffer_ok(text, err)) return false;
-    const struct q_json *config = q_json_parse(text->data, text->length, &model->arena, err);
+    char *copy = q_arena_copy(&model->arena, text->data, text->length, err);
+    if (!copy) return false;
+    const struct q_json *config = q_json_parse_python(copy, text->length, &model->arena, err);
     if (!config) return false;
     for (struct q_model_file *file = model->files; file < model->files + model->file_count;
          file++) {

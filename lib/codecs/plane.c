@@ -28,9 +28,9 @@ static bool open_coders(struct q_scratch *scratch, struct q_error *err) {
     if (!scratch->match_coder || !scratch->entropy_coder)
         return q_fail(err, Q_NO_MEMORY, "out of memory");
     /* At the lowest level zstd looks for next to no matches, which leaves its Huffman stage. */
-    ZSTD_CCtx_setParameter(scratch->entropy_coder, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
-    ZSTD_CCtx_setParameter(scratch->entropy_coder, ZSTD_c_hashLog, ZSTD_HASHLOG_MIN);
-    return true;
+    if (!q_zstd_set(scratch->entropy_coder, ZSTD_c_literalCompressionMode, ZSTD_ps_enable, err))
+        return false;
+    return q_zstd_set(scratch->entropy_coder, ZSTD_c_hashLog, ZSTD_HASHLOG_MIN, err);
 }
 
 /* Replaces the frame at `frame`, which is `*size` long, if this coder makes a shorter one. */
@@ -40,8 +40,8 @@ static bool try_frame(ZSTD_CCtx *coder, int level, const uint8_t *bytes, size_t 
     const size_t bound = ZSTD_compressBound(length), mark = q_scratch_mark(scratch);
     uint8_t *trial = q_scratch_alloc(scratch, bound, err);
     if (!trial) return false;
-    ZSTD_CCtx_setParameter(coder, ZSTD_c_compressionLevel, level);
-    ZSTD_CCtx_setParameter(coder, ZSTD_c_contentSizeFlag, 0);
+    if (!q_zstd_set(coder, ZSTD_c_compressionLevel, level, err)) return false;
+    if (!q_zstd_set(coder, ZSTD_c_contentSizeFlag, 0, err)) return false;
     const size_t made = ZSTD_compress2(coder, trial, bound, bytes, length);
     if (ZSTD_isError(made)) {
         ZSTD_CCtx_reset(coder, ZSTD_reset_session_only);

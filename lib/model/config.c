@@ -6,20 +6,6 @@
 
 enum { MAX_BYTES = 16 << 20 };
 
-/* Python writes Infinity, which is not JSON. It reads 1e999 back as the same. */
-static void respell_infinities(char *text, size_t size) {
-    static const char spelt[] = "Infinity", number[] = "1e999   ";
-    bool in_string = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            in_string = !in_string;
-        else if (!in_string && q_starts_with(text + i, spelt))
-            memcpy(text + i, number, sizeof number - 1);
-    }
-}
-
 const char *q_path_beside(const struct q_model_file *file, const char *name, struct q_arena *arena,
                           struct q_error *err) {
     for (const struct q_model_file *const *other = file->companions; other && *other; other++)
@@ -36,9 +22,9 @@ bool q_config_beside(const struct q_model_file *file, struct q_arena *arena,
     return q_json_beside(file, Q_CONFIG_NAME, MAX_BYTES, arena, config, err);
 }
 
-static const struct q_json *parse_object(const char *text, size_t size, struct q_arena *arena,
+static const struct q_json *parse_object(char *text, size_t size, struct q_arena *arena,
                                          struct q_error *err) {
-    const struct q_json *root = q_json_parse(text, size, arena, err);
+    const struct q_json *root = q_json_parse_python(text, size, arena, err);
     if (!root || root->type == Q_JSON_OBJECT) return root;
     q_error_set(err, Q_CORRUPT, "not a JSON object");
     return NULL;
@@ -65,7 +51,6 @@ bool q_json_beside(const struct q_model_file *file, const char *name, size_t lim
     if (!text) return true;
     const char *path = q_path_beside(file, name, arena, err);
     if (!path) return false;
-    respell_infinities(text, size);
     *config = parse_object(text, size, arena, err);
     if (*config) return true;
     q_error_suffix(err, "mend it, or download it again");

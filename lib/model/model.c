@@ -5,6 +5,7 @@
 
 #include "common/numbers.h"
 #include "common/path.h"
+#include "common/stamp.h"
 
 static int by_name_then_file(const void *left, const void *right) {
     const struct q_tensor *a = *(const struct q_tensor *const *)left;
@@ -108,6 +109,13 @@ uint64_t q_model_disk_bytes(const struct q_model *model) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < model->file_count; i++)
         if (model->files[i].role != Q_ROLE_DIRECTORY) bytes += model->files[i].io.stamp.size;
+    return bytes;
+}
+
+uint64_t q_model_weight_bytes(const struct q_model *model) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->file_count; i++)
+        if (model->files[i].role == Q_ROLE_WEIGHTS) bytes += model->files[i].io.stamp.size;
     return bytes;
 }
 

@@ -95,6 +95,8 @@ struct q_model_file *q_model_find_file(const struct q_model *model, const char *
 /* The first weight file that has conventions of its own, which speaks for all; or NULL. */
 const struct q_model_file *q_model_lead(const struct q_model *model);
 uint64_t q_model_disk_bytes(const struct q_model *model);
+/* Of the files that hold its weights, with their headers. */
+uint64_t q_model_weight_bytes(const struct q_model *model);
 /* These two cover its bases too. */
 size_t q_model_memory(const struct q_model *model);
 bool q_model_check_unchanged(const struct q_model *model, struct q_error *err);

@@ -52,6 +52,22 @@ bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err) {
     return true;
 }
 
+bool q_zstd_set(struct ZSTD_CCtx_s *coder, int parameter, int value, struct q_error *err) {
+    const size_t status = ZSTD_CCtx_setParameter(coder, (ZSTD_cParameter)parameter, value);
+    if (!ZSTD_isError(status)) return true;
+    return q_fail(
+        err, Q_UNSUPPORTED,
+        "zstd %s refuses the value %d for its parameter %d (%s); use zstd " ZSTD_VERSION_STRING
+        ", which quantd was built with, or build quantd again",
+        ZSTD_versionString(), value, parameter, ZSTD_getErrorName(status));
+}
+
+void q_scratch_trim_stream_decoder(struct q_scratch *scratch, size_t most) {
+    if (ZSTD_sizeof_DCtx(scratch->stream_decoder) <= most) return;
+    ZSTD_freeDCtx(scratch->stream_decoder);
+    scratch->stream_decoder = NULL;
+}
+
 void q_scratch_free(struct q_scratch *scratch) {
     for (size_t i = 0; i < Q_SCRATCH_DEPTH; i++)
         q_buffer_free(&scratch->blocks[i]);

@@ -60,5 +60,9 @@ void q_scratch_reset(struct q_scratch *scratch);
 /* Each readies its coder for a new frame, with the default settings. */
 bool q_scratch_stream_coder(struct q_scratch *scratch, struct q_error *err);
 bool q_scratch_stream_decoder(struct q_scratch *scratch, struct q_error *err);
+/* Fails if the library in use refuses it, which another version may do to an experimental one. */
+bool q_zstd_set(struct ZSTD_CCtx_s *coder, int parameter, int value, struct q_error *err);
+/* The decoder keeps the largest window that it has needed. This frees it if that passes `most`. */
+void q_scratch_trim_stream_decoder(struct q_scratch *scratch, size_t most);
 /* Leaves it ready to use again. */
 void q_scratch_free(struct q_scratch *scratch);

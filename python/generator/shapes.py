@@ -45,8 +45,8 @@ def narrow(parameter: Parameter, annotation: str, default: str | None = None) ->
 LATEST = replace(job("job", "JobId | None", "None"), help="a Job or its id; by default your latest")
 SEVERAL = job("job", "JobId | Iterable[JobId]")
 ANY_JOBS = job("job", "JobId | Iterable[JobId] | None", "None")
-ALL, DRY_RUN, MARKDOWN, PART = (
-    Parameter(name, "") for name in ("all", "dry_run", "markdown", "part")
+ALL, DRY_RUN, JUNIT, MARKDOWN, PART = (
+    Parameter(name, "") for name in ("all", "dry_run", "junit", "markdown", "part")
 )
 TENSOR = Parameter(
     "tensor", "str | None", "None", "text_word(tensor)", "a name, a glob or FILE:NAME"
@@ -69,11 +69,15 @@ QUERIES = {
     "results": Shape(
         [ANY_JOBS],
         "list[Row] | str",
-        f"{ROWS[1]} With `markdown`, the table's text.",
+        f"{ROWS[1]} With `markdown` or `junit`, the text.",
         "_results.rows(line)",
         [
-            Overload("list[Row]", [LATEST, narrow(MARKDOWN, "Literal[False]", "False")]),
+            Overload(
+                "list[Row]",
+                [LATEST, *(narrow(flag, "Literal[False]", "False") for flag in (MARKDOWN, JUNIT))],
+            ),
             Overload("str", [narrow(MARKDOWN, "Literal[True]")]),
+            Overload("str", [narrow(JUNIT, "Literal[True]")]),
         ],
     ),
     "diff": Shape([job("before"), job("after")], *ROWS),
@@ -104,7 +108,13 @@ QUERIES = {
         ],
     ),
     "rm": Shape([ANY_JOBS], "int", "How many jobs were removed.", "_results.removed(line)"),
+    "batch": Shape(
+        [path("file", "the batch, in YAML")],
+        "Row",
+        'A dict of what `qctl --json` prints. A step that fails shows in its "result".',
+    ),
     "status": Shape([], *OBJECT),
+    "metrics": Shape([], *OBJECT),
     "formats": Shape([], *OBJECT),
     "selftest": Shape([], *ROWS),
     "shutdown": Shape([], *OBJECT),

@@ -40,11 +40,12 @@ TYPES = {
     "text": ("str", "text"),
     "texts": ("str | Iterable[str]", "texts"),
     "pairs": ("Mapping[str, Any] | str | Iterable[str]", "pairs"),
+    "jobs": ("JobId | Iterable[JobId]", "job_options"),
     "path": ("StrPath", "path"),
     "document": ("StrPath | Mapping[str, Any]", "document"),
 }
 ABOUT_PRINTING = {"json", "csv", "help"}
-IMPLIED_BY_A_JOB = {"markdown", "socket", "no_start", "all"}
+IMPLIED_BY_A_JOB = {"markdown", "junit", "socket", "no_start", "all"}
 OWN_HELP = {
     "detach": "give the job at once, instead of waiting for it",
     "dry_run": "only estimate the sizes, disk and memory it would take",
@@ -71,6 +72,8 @@ def parameter_of(option: dict[str, Any]) -> Parameter:
         return Parameter(variable, "bool", "False", f'flag("{name}", {variable})', meaning)
     if kind == "texts" and option["metavar"] == "KEY=VALUE":
         kind, meaning = "pairs", f"{meaning}, as a dict"
+    if option["metavar"] == "ID":
+        kind = "jobs"
     if kind == "document":
         meaning += "; a file, or its contents as a dict"
     annotation, method = TYPES[kind]

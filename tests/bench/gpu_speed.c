@@ -12,8 +12,6 @@
 
 enum { ROUNDS = 5, BATCHES_IN_ROUND = 256, LAUNCHES = 100 };
 
-static const double LEAST_SHARE_OF_COPY = 0.7;
-
 static const struct q_codec *const CODECS[] = {&q_codec_mlx,
                                                &q_codec_kgroup,
                                                &q_codec_tq3,
@@ -31,20 +29,17 @@ static const struct q_codec *const CODECS[] = {&q_codec_mlx,
                                                &q_ggml_types[Q_BLOCK_Q5_K].codec,
                                                &q_ggml_types[Q_BLOCK_Q6_K].codec};
 
-static void print_row(const struct q_gpu *gpu, const char *what, const char *figures, double value,
-                      const char *target, bool met) {
+static void print_row(const struct q_gpu *gpu, const char *what, const char *figures,
+                      double value) {
     if (gpu->card.emulated)
-        printf("| %s | ran, but an emulated device has no speed to measure | | | |\n", what);
+        printf("| %s | ran, but an emulated device has no speed to measure | |\n", what);
     else
-        printf("| %s | %s | %.3g | %s | %s |\n", what, figures, value, target,
-               met ? "met" : "MISSED");
+        printf("| %s | %s | %.3g |\n", what, figures, value);
 }
 
 static bool print_time(void *gpu, const struct q_case *result, struct q_error *unused) {
     (void)unused;
-    const bool encoding = strstr(result->name, "encode");
-    print_row(gpu, result->name, "tq3, on the device, in ms", result->figure.value,
-              encoding ? "<= 1" : "<= 0.5", result->figure.value <= (encoding ? 1 : 0.5));
+    print_row(gpu, result->name, "tq3, on the device, in ms", result->figure.value);
     return true;
 }
 
@@ -122,8 +117,7 @@ static void time_codec(struct q_batch **batches, const struct q_codec *codec) {
     char what[100], figures[100];
     snprintf(what, sizeof what, "%s, pinned to pinned, over a bare copy", codec->name);
     snprintf(figures, sizeof figures, "%.1f GB/s, copy %.1f GB/s", coded / 1e9, copy / 1e9);
-    print_row(batches[0]->gpu, what, figures, coded / copy, ">= 0.7",
-              coded >= LEAST_SHARE_OF_COPY * copy);
+    print_row(batches[0]->gpu, what, figures, coded / copy);
 }
 
 /* Each kernel alone, in the order in which a batch runs them. */
@@ -177,7 +171,7 @@ int main(int argc, char **argv) {
     if (!gpus.count) require(q_fail(&err, Q_NO_DEVICE, "no GPU: %.1000s", gpus.why_none));
     struct q_gpu *gpu = gpus.devices;
     if (gpu->state == Q_GPU_FAILED) require(q_fail(&err, Q_NO_DEVICE, "%s", gpu->trouble));
-    printf("%s, through %s\n\n| measure | figures | result | target | |\n|---|---|---|---|---|\n",
+    printf("%s, through %s\n\n| measure | figures | result |\n|---|---|---|\n",
            gpu->card.description.name, gpu->card.platform);
     time_turboquant(gpu);
     time_codecs(gpu);

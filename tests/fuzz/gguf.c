@@ -6,12 +6,9 @@
 static struct q_error err;
 
 static void use_as_importance(const char *path) {
-    static const char model[] = "\x40\0\0\0\0\0\0\0{\"w.weight\":{\"dtype\":\"I8\",\"shape\":[1,1],"
-                                "\"data_offsets\":[0,1]}}  1";
     struct q_buffer options = {0};
     q_buffer_printf(&options, "{\"codec\": \"mlx\", \"imatrix\": \"%s\"}", path);
-    fuzz_compress(fuzz_write("model.safetensors", model, sizeof model - 1), q_buffer_text(&options),
-                  false);
+    fuzz_compress(fuzz_small_model(), q_buffer_text(&options), true);
     q_buffer_free(&options);
 }
 

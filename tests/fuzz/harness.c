@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/numbers.h"
+#include "common/roots.h"
 #include "workers/execute.h"
 #include "workers/plan/residency.h"
 #include "workers/run/chunk.h"
@@ -34,8 +35,58 @@ const char *fuzz_write(const char *name, const void *bytes, size_t size) {
     return path;
 }
 
-void fuzz_empty_folder(void) {
-    if (!q_path_remove(fuzz_folder(), &err) || !q_directory_make(folder, 0700, &err)) abort();
+const char *fuzz_small_model(void) {
+    static const char header[] =
+        "\x48\0\0\0\0\0\0\0{\"w.weight\":{\"dtype\":\"BF16\",\"shape\":[3,64],"
+        "\"data_offsets\":[0,384]}}     ";
+    uint8_t model[sizeof header - 1 + 384];
+    /* Small numbers, of both signs. */
+    for (size_t i = 0; i < sizeof model; i++)
+        model[i] = (uint8_t)(i % 2 ? 0x3c + i % 3 / 2 * 0x80 : i * 37);
+    memcpy(model, header, sizeof header - 1);
+    return fuzz_write("source.safetensors", model, sizeof model);
+}
+
+static bool remove_entry(void *arena, const char *name, struct q_error *failure) {
+    const char *path = q_path_join(arena, folder, name, failure);
+    return path && q_path_remove(path, failure);
+}
+
+static void confine(void) {
+    static bool confined;
+    if (confined) return;
+    if (!q_roots_set((const char *[]){fuzz_folder(), NULL}, (const char *[]){NULL}, &err)) abort();
+    if (atexit(q_roots_clear) != 0) abort();
+    confined = true;
+}
+
+/* A file that cannot have its name is left out. */
+static void write_named(const char *text, size_t size, struct q_arena *arena) {
+    enum { LONGEST_NAME = 100 };
+    const char *newline = memchr(text, '\n', q_min(size, LONGEST_NAME));
+    if (!newline) return;
+    const size_t length = (size_t)(newline - text);
+    const char *name = q_arena_copy(arena, text, length, &err);
+    if (!*name || *name == '/' || strstr(name, "..")) return;
+    struct q_file file = {.path = q_path_join(arena, folder, name, &err)};
+    if (!q_directory_make(q_path_parent(arena, file.path, &err), 0700, &err)) return;
+    if (!q_file_create(&file, 0600, &err)) return;
+    q_file_write(&file, 0, size - length - 1, newline + 1, &err);
+}
+
+void fuzz_write_files(const uint8_t *data, size_t size) {
+    static const char mark[] = "@@@@";
+    const size_t mark_size = sizeof mark - 1;
+    const char *const end = (const char *)data + size;
+    struct q_arena arena = {0};
+    confine();
+    if (!q_directory_each(folder, remove_entry, &arena, &err)) abort();
+    for (const char *file = memmem(data, size, mark, mark_size); file;) {
+        const char *start = file + mark_size;
+        file = memmem(start, (size_t)(end - start), mark, mark_size);
+        write_named(start, (size_t)((file ? file : end) - start), &arena);
+    }
+    q_arena_free(&arena);
 }
 
 static void work_on(const struct q_plan *plan, const struct q_item *item,
@@ -87,9 +138,13 @@ void fuzz_model(const char *path) {
     run_job("verify", path, path, NULL, false);
 }
 
-void fuzz_compress(const char *source, const char *options, bool works) {
+void fuzz_job(const char *kind, const char *first, const char *second, const char *options,
+              bool works) {
     struct q_arena arena = {0};
-    run_job("compress", source, "/never-written",
-            q_json_parse(options, strlen(options), &arena, &err), works);
+    run_job(kind, first, second, q_json_parse(options, strlen(options), &arena, &err), works);
     q_arena_free(&arena);
+}
+
+void fuzz_compress(const char *source, const char *options, bool works) {
+    fuzz_job("compress", source, "/never-written", options, works);
 }

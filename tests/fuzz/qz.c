@@ -20,8 +20,9 @@ uint64_t __wrap_q_checksum(const void *bytes, size_t length) {
 /* A delta finds this beside itself. The roots keep any other path that it names from being read. */
 static void make_base(void) {
     static const char header[] =
-        "{\"w\":{\"dtype\":\"BF16\",\"shape\":[600],\"data_offsets\":[0,1200]}}";
-    uint8_t base[8 + sizeof header - 1 + 1200] = {sizeof header - 1};
+        "{\"w\":{\"dtype\":\"BF16\",\"shape\":[600],\"data_offsets\":[0,1200]},"
+        "\"counts\":{\"dtype\":\"U8\",\"shape\":[200],\"data_offsets\":[1200,1400]}}";
+    uint8_t base[8 + sizeof header - 1 + 1400] = {sizeof header - 1};
     struct q_error err;
     for (size_t i = 8; i < sizeof base; i++)
         base[i] = i - 8 < sizeof header - 1 ? (uint8_t)header[i - 8] : (uint8_t)(i * 37 % 61);

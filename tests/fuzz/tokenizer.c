@@ -1,6 +1,6 @@
-/* A folder's tokenizer, made into a GGUF's keys and saved again. Each file of the input starts with
- * "@@@@" and a digit that picks its name. */
-#include <string.h>
+/* A folder's tokenizer, made into a GGUF's keys and saved again. */
+#include <limits.h>
+#include <stdio.h>
 
 #include "common/numbers.h"
 #include "lib/formats/gguf/tokenizer.h"
@@ -32,25 +32,10 @@ static void save_again(const struct q_model_file *beside, struct q_arena *arena)
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const names[] = {"tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "tokenizer.model",
-                                        "tiktoken.model",
-                                        "tokenization_kimi.py",
-                                        "vocab.txt",
-                                        "vocab.json",
-                                        "merges.txt",
-                                        "generation_config.json",
-                                        "added_tokens.json"};
-    const uint8_t *const end = data + size;
-    fuzz_empty_folder();
-    for (const uint8_t *file = data; end - file >= 5;) {
-        const uint8_t *start = file + 5, *next = memmem(start, (size_t)(end - start), "@@@@", 4);
-        const char *name = names[(uint8_t)(file[4] - '0') % Q_COUNT(names)];
-        fuzz_write(name, start, (size_t)((next ? next : end) - start));
-        file = next ? next : end;
-    }
-    const struct q_model_file beside = {.io.path = fuzz_write("model.safetensors", "", 0)};
+    static char weights[PATH_MAX];
+    fuzz_write_files(data, size);
+    snprintf(weights, sizeof weights, "%s/model.safetensors", fuzz_folder());
+    const struct q_model_file beside = {.io.path = weights};
     struct q_arena arena = {0};
     make_keys(&beside, NULL, &arena);
     make_keys(&beside, "qwen2", &arena);

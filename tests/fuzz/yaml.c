@@ -1,6 +1,7 @@
-/* The input as the daemon's settings, a recipe, a name map and an architecture. */
+/* The input as the daemon's settings, a recipe, a name map, an architecture and a batch. */
 #include <setjmp.h>
 
+#include "client/batch/file.h"
 #include "client/job/architecture.h"
 #include "client/job/name_map.h"
 #include "client/job/recipe.h"
@@ -21,6 +22,11 @@ static void put_map(struct client *client, const char *path, struct q_writer *op
 
 static void put_rules(struct client *client, const char *path, struct q_writer *options) {
     put_architecture(client, path, "architecture", options);
+}
+
+static void read_batch(struct client *client, const char *path, struct q_writer *unused) {
+    (void)unused;
+    read_batch_file(client, path);
 }
 
 static void read_with(struct client *client,
@@ -47,6 +53,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     read_with(&client, put_recipe, path);
     read_with(&client, put_map, path);
     read_with(&client, put_rules, path);
+    client.command = q_command_named("batch");
+    read_with(&client, read_batch, path);
+    client.place = NULL;
     q_arena_free(&client.arena);
     return 0;
 }

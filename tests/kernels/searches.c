@@ -5,6 +5,7 @@
 #include "common/numbers.h"
 #include "kernels/block_fit.h"
 #include "kernels/codes.h"
+#include "lib/model/dtype.h"
 #include "tests/kernels/twins.h"
 
 enum { COUNT = 4 * Q_SUPER_BLOCK, KINDS = 14, ROUNDS = 40 };
@@ -165,6 +166,75 @@ static void no_group_is_worse_than_plain(void **state) {
     }
 }
 
+static struct loss fp8_loss(const struct q_kernels *kernels, struct q_fp8_grid grid,
+                            const struct sample *sample) {
+    float scale, decoded[COUNT];
+    uint8_t codes[COUNT + Q_KERNEL_SLACK];
+    kernels->minifloats.fit_fp8(&grid, sample->values, sample->importance, &scale);
+    kernels->minifloats.quantize_e4m3(sample->values, grid.columns, scale, Q_FLOAT_F32, codes);
+    for (size_t i = 0; i < grid.columns; i++)
+        decoded[i] = q_dtype_table(Q_F8_E4M3)[codes[i]] * scale;
+    struct loss loss = {0};
+    add_loss(&loss, sample, decoded, 0, grid.columns, (struct measure){0});
+    return loss;
+}
+
+static void no_fp8_tile_is_worse_than_plain(void **state) {
+    (void)state;
+    const struct q_kernels kernels = q_kernels_for(q_cpu_features());
+    struct rng rng = {.seed = 26};
+    struct sample sample;
+    for (size_t trial = 0; trial < (size_t)10 * ROUNDS * KINDS; trial++) {
+        const size_t columns = (size_t)16 << rng_below(&rng, 7);
+        struct q_fp8_grid grid = {
+            .rows = 1, .columns = columns, .tile_rows = 1, .tile_columns = columns};
+        grid.storage = rng_below(&rng, Q_FLOAT_TYPES);
+        draw(&sample, trial, &rng);
+        const struct loss searched = fp8_loss(&kernels, grid, &sample);
+        grid.plain = true;
+        assert_no_worse(searched, fp8_loss(&kernels, grid, &sample), 1e-10, &sample, grid.storage);
+    }
+}
+
+static void code_nvfp4(const struct q_kernels *kernels, struct q_nvfp4_grid grid,
+                       const struct sample *sample, float *decoded) {
+    enum { GROUPS = COUNT / Q_NVFP4_GROUP };
+    float scales[GROUPS];
+    uint8_t codes[COUNT / 2];
+    kernels->minifloats.fit_nvfp4(&grid, sample->values, sample->importance, GROUPS, scales);
+    kernels->minifloats.quantize_nvfp4(&grid, sample->values, GROUPS, scales, codes);
+    for (size_t i = 0; i < COUNT; i++) {
+        const float level = q_dtype_table(Q_F4)[codes[i / 2] >> i % 2 * 4 & 15];
+        decoded[i] = level * scales[i / Q_NVFP4_GROUP] / grid.global_scale;
+    }
+}
+
+static void no_nvfp4_group_is_worse_than_plain(void **state) {
+    (void)state;
+    const struct q_kernels kernels = q_kernels_for(q_cpu_features());
+    const struct measure measure = {.outliers = OUTLIER_WEIGHT};
+    struct rng rng = {.seed = 27};
+    struct sample sample;
+    for (size_t trial = 0; trial < (size_t)ROUNDS * KINDS; trial++) {
+        float peak = 0x1p-60F, decoded[2][COUNT];
+        draw(&sample, trial, &rng);
+        for (size_t i = 0; i < COUNT; i++)
+            peak = fmaxf(peak, fabsf(sample.values[i]));
+        struct q_nvfp4_grid grid = {.global_scale = Q_E2M1_LARGEST * Q_E4M3_LARGEST / 2 / peak,
+                                    .storage = Q_FLOAT_F32};
+        for (int plain = 0; plain < 2; plain++) {
+            grid.plain = plain;
+            code_nvfp4(&kernels, grid, &sample, decoded[plain]);
+        }
+        for (size_t first = 0; first < COUNT; first += Q_NVFP4_GROUP) {
+            struct loss losses[2] = {0};
+            for (int plain = 0; plain < 2; plain++)
+                add_loss(&losses[plain], &sample, decoded[plain], first, Q_NVFP4_GROUP, measure);
+            assert_no_worse(losses[0], losses[1], 1e-10, &sample, 0);
+        }
+    }
+}
+
 /* Any bytes decode to values on the grid. Masking the codes gives peaks below the top level. */
 static void fp4_values_come_back_exactly(void **state) {
     (void)state;
@@ -195,6 +265,8 @@ static void fp4_values_come_back_exactly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(no_block_is_worse_than_plain),
                                        cmocka_unit_test(no_group_is_worse_than_plain),
+                                       cmocka_unit_test(no_fp8_tile_is_worse_than_plain),
+                                       cmocka_unit_test(no_nvfp4_group_is_worse_than_plain),
                                        cmocka_unit_test(fp4_values_come_back_exactly)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include "lib/deltas/chain.h"
 #include "lib/model/format.h"
 #include "workers/pairing/pairing.h"
+#include "workers/plan/patterns.h"
 #include "workers/plan/request.h"
 
 void q_inspect_model(const struct q_model *model, struct q_writer *writer) {

@@ -159,8 +159,7 @@ bool q_inspect_tensor(const struct q_tensor *tensor, const struct q_tensor *part
     q_residency_release(&residency);
     if (ok || !q_code_is_damage(err->code) || !q_tensor_decoder(reading)->ops->describe) return ok;
     q_put_object(writer, "error");
-    q_put_text(writer, "code", q_code_name(err->code));
-    q_put_text(writer, "message", err->message);
+    q_put_error(writer, err);
     if (err->byte >= 0) q_put_integer(writer, "byte", err->byte);
     q_put_end(writer);
     return true;

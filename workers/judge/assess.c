@@ -19,7 +19,7 @@ static void set_sizes(struct q_result *result, const struct q_item *item, uint64
     metrics->bits_per_weight = 8 * metrics->stored_bytes / (double)holder->elements;
 }
 
-static double cosine_of(const struct q_sums *sums) {
+double q_cosine_of(const struct q_sums *sums) {
     if (sums->max_abs_d == 0) return 1;
     if (sums->aa == 0 || sums->bb == 0) return 0;
     const double cosine = sums->ab / (sqrt(sums->aa) * sqrt(sums->bb));
@@ -28,7 +28,7 @@ static double cosine_of(const struct q_sums *sums) {
 
 static void set_differences(struct q_metrics *metrics, const struct q_findings *found) {
     const struct q_sums *sums = &found->sums;
-    if (found->compared || !found->mismatched) metrics->cosine = cosine_of(sums);
+    if (found->compared || !found->mismatched) metrics->cosine = q_cosine_of(sums);
     if (!found->compared) return;
     metrics->mse = sums->dd / (double)found->compared;
     metrics->relative_mse = sums->dd / sums->aa;

@@ -197,7 +197,7 @@ static void allow_for_equivalents(struct q_result *result, const struct q_item *
 
 static void describe_distance(struct q_result *result, const struct q_findings *found) {
     if (found->sums.max_abs_d == 0 && !found->mismatched)
-        conclude(result, Q_PASS, "identical", "every value is the same");
+        conclude(result, Q_PASS, "identical", "every value equals the reference's");
     else if (found->sums.aa > 0)
         conclude(result, Q_PASS, "moved", "by %.3g%% of its norm",
                  100 * sqrt(result->metrics.relative_mse));
@@ -263,7 +263,7 @@ void q_diagnose(struct q_result *result, const struct q_item *item,
     else if (found->sums.max_abs_d > 0)
         conclude_difference(result, item, found, opinion);
     else
-        conclude(result, Q_PASS, "identical", "every value is the same");
+        conclude(result, Q_PASS, "identical", "every value equals the reference's");
 
     if (result->verdict == Q_PASS && found->non_finite)
         conclude(result, Q_WARN, "non_finite", "NaN or infinity in %s place%s, as in the reference",

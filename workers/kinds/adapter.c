@@ -20,7 +20,7 @@ bool q_plan_validate_adapter(const struct q_plan *plan, struct q_error *err) {
                           "%s holds an adapter beside its weights; move the adapter's files to a "
                           "directory of their own",
                           plan->reference->path);
-        return q_adapter_validate(&plan->inputs[i], err);
+        return plan->request->inputs[i].is_pending || q_adapter_validate(&plan->inputs[i], err);
     }
     return true;
 }

@@ -84,7 +84,7 @@ static bool add_side(struct q_plan *plan, const struct q_model *model,
          file++)
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
              t++) {
-            if (!q_tensor_in_model(t) || !q_request_selects(plan->request, t)) continue;
+            if (!q_tensor_in_model(t) || !q_plan_selects(plan, t)) continue;
             const struct q_tensor *partner = q_partner(model, partners, t);
             const bool is_added = model == plan->reference ? add_from_first(plan, t, partner, err)
                                                            : add_from_second(plan, t, partner, err);

@@ -1,6 +1,7 @@
 /* compress: hands the job to the target that its codec belongs to. */
 #include <string.h>
 
+#include "common/codec_advice.h"
 #include "common/numbers.h"
 #include "lib/architectures/layouts.h"
 #include "lib/checkpoint.h"
@@ -41,17 +42,17 @@ static bool validate(const struct q_plan *plan, struct q_error *err) {
     const struct q_request *request = plan->request;
     const struct q_target *target = q_target_of(request->codec);
     const char *promised = promised_suffix(request->destination);
+    const char *asked = q_json_get(request->options, "codec") ? request->codec->name : NULL;
     if (promised && !(target->suffix && strcmp(target->suffix, promised) == 0))
-        return q_fail(err, Q_INVALID, "%s: the %s codec writes %s, not %s; change the suffix",
-                      request->destination, request->codec->name,
-                      target->suffix ? target->suffix : "a directory", promised);
+        return q_fail_wrong_suffix(request->destination, promised, asked, target->suffix, err);
     if (!q_plan_validate_adapter(plan, err)) return false;
     if (target->keeps_conventions &&
         !q_refuse_lone_adapter(plan->reference, "it cannot become this format", err))
         return false;
     if (!q_importance_validate(request, err)) return false;
     if (!q_recipe_check(request, err)) return false;
-    return target->validate ? target->validate(plan, err) : true;
+    if (!target->validate || q_request_is_pending(request, Q_INPUT_SOURCE)) return true;
+    return target->validate(plan, err);
 }
 
 static bool check_base(const struct q_plan *plan, struct q_error *err) {

@@ -16,7 +16,8 @@
 static bool refuse_suffix(const struct q_plan *plan, struct q_error *err) {
     return q_fail(
         err, Q_INVALID,
-        "%s: decompress writes safetensors, or restores a .qz as it was; change the suffix",
+        "%s: decompress writes safetensors, or restores a .qz as it was; change the suffix, or "
+        "use `qctl convert` to write another format",
         plan->request->destination);
 }
 

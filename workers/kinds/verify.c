@@ -159,8 +159,7 @@ static bool add_reference(struct verification *verification, struct q_error *err
         for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count;
              t++) {
             if (q_tensor_in_model(t)) {
-                if (q_request_selects(plan->request, t) &&
-                    !add_tensor(verification, t, damaged, err))
+                if (q_plan_selects(plan, t) && !add_tensor(verification, t, damaged, err))
                     return false;
             } else if (!plan->request->only && q_tensor_has_checksum(t)) {
                 if (!q_plan_add(plan, (struct q_item){.reference = t}, err)) return false;
@@ -197,7 +196,7 @@ static bool add_unpaired(struct verification *verification, const struct q_model
     struct q_plan *plan = verification->plan;
     for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++) {
         if (q_tensor_in_model(t)) {
-            if (!q_request_selects(plan->request, t) ||
+            if (!q_plan_selects(plan, t) ||
                 q_partner(plan->candidate, verification->pairing.of_candidate, t))
                 continue;
             if (!add_unpaired_tensor(plan, t, err)) return false;

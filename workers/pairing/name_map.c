@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "lib/model/views.h"
+#include "workers/plan/patterns.h"
 
 enum { MOST_STARS = 8 };
 
@@ -62,14 +63,39 @@ struct mapping {
         bool transpose;
     } * choices; /* by the candidate's */
     struct q_buffer name;
+    struct q_patterns rules;
+    struct q_buffer *holders; /* for each key of those, the places in `by_name` that hold it */
+    size_t place;             /* the one that is being listed */
 };
 
-static bool follow_rule(struct mapping *mapping, const struct q_json *rule, struct q_error *err) {
+static void add_holder(void *context, size_t key) {
+    struct mapping *mapping = context;
+    struct q_buffer *holders = &mapping->holders[key];
+    const size_t *places = (const size_t *)holders->data, count = holders->length / sizeof *places;
+    if (count && places[count - 1] == mapping->place) return;
+    q_buffer_add(holders, &mapping->place, sizeof mapping->place);
+}
+
+static bool list_holders(struct mapping *mapping, struct q_error *err) {
     const struct q_model *reference = mapping->reference;
-    const char *from = q_json_text(rule, "reference", ""), *to = q_json_text(rule, "candidate", "");
-    size_t first = 0, count = reference->tensor_count, matched = 0;
-    if (!strchr(from, '*')) first = q_model_find(reference, from, &count);
-    for (size_t r = first; r < first + count; r++) {
+    mapping->holders = q_alloc(mapping->rules.key_count, sizeof *mapping->holders, err);
+    if (!mapping->holders) return false;
+    for (; mapping->place < reference->tensor_count; mapping->place++)
+        q_patterns_visit_keys(&mapping->rules, reference->by_name[mapping->place]->name, add_holder,
+                              mapping);
+    return true;
+}
+
+static bool follow_rule(struct mapping *mapping, const struct q_pattern *pattern,
+                        struct q_error *err) {
+    const struct q_model *reference = mapping->reference;
+    const struct q_json *rule = pattern->entry;
+    const char *from = pattern->text, *to = q_json_text(rule, "candidate", "");
+    const struct q_buffer *holders = &mapping->holders[pattern->key];
+    if (!q_buffer_ok(holders, err)) return false;
+    size_t matched = 0;
+    for (size_t i = 0; i < holders->length / sizeof(size_t); i++) {
+        const size_t r = ((const size_t *)holders->data)[i];
         q_buffer_clear(&mapping->name);
         if (!translate(reference->by_name[r]->name, from, to, &mapping->name)) continue;
         if (!q_buffer_ok(&mapping->name, err)) return false;
@@ -116,8 +142,10 @@ static bool apply(const struct q_json *map, struct mapping *mapping, struct q_mo
     if (!mapping->settled) return false;
     mapping->choices = q_alloc(candidate->tensor_count + 1, sizeof *mapping->choices, err);
     if (!mapping->choices) return false;
-    Q_JSON_EACH (rule, map)
-        if (!follow_rule(mapping, rule, err)) return false;
+    if (!q_patterns_index(&mapping->rules, map, "reference", &candidate->arena, err)) return false;
+    if (!list_holders(mapping, err)) return false;
+    for (size_t i = 0; i < mapping->rules.count; i++)
+        if (!follow_rule(mapping, &mapping->rules.all[i], err)) return false;
     return rename_chosen(mapping, candidate, err);
 }
 
@@ -126,6 +154,9 @@ bool q_name_map_apply(const struct q_json *map, const struct q_model *reference,
     if (!q_json_first(map)) return true;
     struct mapping mapping = {.reference = reference, .candidate = candidate};
     const bool ok = apply(map, &mapping, candidate, err);
+    for (size_t key = 0; mapping.holders && key < mapping.rules.key_count; key++)
+        q_buffer_free(&mapping.holders[key]);
+    q_free(mapping.holders);
     q_free(mapping.settled);
     q_free(mapping.choices);
     q_buffer_free(&mapping.name);

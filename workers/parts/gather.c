@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/mounts.h"
 #include "common/numbers.h"
 #include "workers/parts/parts.h"
 #include "workers/parts/spool.h"
@@ -33,8 +34,10 @@ static unsigned list_parts(struct q_buffer *out, const uint8_t *troubles, unsign
 
 static const char *command_of(const struct q_request *request, struct q_arena *arena) {
     for (unsigned part = 1; part <= request->part_count; part++) {
-        const char *command =
-            q_json_text(q_part_description(request, part, arena), "command", NULL);
+        const struct q_json *description;
+        struct q_error ignored;
+        if (!q_part_description(request, part, arena, &description, &ignored)) continue;
+        const char *command = q_json_text(description, "command", NULL);
         if (command && strlen(command) <= LONGEST_COMMAND) return command;
         q_arena_free(arena);
         if (command) break;
@@ -169,6 +172,7 @@ bool q_gather_open(struct q_gathering *gathering, const struct q_plan *plan, str
     gathering->borders = q_parts_borders(plan, arena, err);
     gathering->spools = q_arena_alloc(arena, slots, sizeof *gathering->spools, err);
     if (!troubles || !gathering->borders || !gathering->spools) return false;
+    q_mount_refresh_directory(request->parts);
     bool ready = true;
     for (unsigned part = 1; part < slots; part++) {
         if (!find_trouble(gathering, part, &troubles[part], err)) return false;

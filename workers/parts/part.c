@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/mounts.h"
 #include "common/numbers.h"
 #include "common/threads.h"
 #include "workers/parts/parts.h"
@@ -13,6 +14,7 @@
 
 struct part {
     struct q_run run;
+    q_output_sizer *output_bytes;
     unsigned number;
     struct q_file spool;
     const char *work_directory; /* where files that are coded whole are made */
@@ -57,6 +59,8 @@ static bool catch_up(struct q_run *run, const struct q_file **growing, struct q_
 static bool sync_spool(struct q_run *run, struct q_error *err) {
     const struct part *part = (struct part *)run;
     if (!q_file_sync(&part->spool, err)) return false;
+    /* Another's part stays marked as outdated until it is redone, in case this run is cut off. */
+    if (part->number != run->job->part) return true;
     return q_part_describe(run->job, part->number, part->state, err);
 }
 
@@ -101,6 +105,41 @@ static mode_t mode_for(const struct q_plan *plan) {
     for (size_t i = 0; i < plan->output_count; i++)
         mode &= plan->outputs[i].mode;
     return mode;
+}
+
+/* What the parts have written so far, and so need no new space for. */
+static bool add_up_spools(const struct q_request *request, uint64_t *bytes, struct q_error *err) {
+    *bytes = 0;
+    for (unsigned number = 1; number <= request->part_count; number++) {
+        struct q_arena arena = {0};
+        struct stat status;
+        const char *path = q_part_path(request, number, "data", &arena, err);
+        if (!path) return false;
+        q_mount_refresh(path);
+        const bool ok = q_path_link_status(path, &status, err);
+        q_arena_free(&arena);
+        if (!ok) return false;
+        *bytes += (uint64_t)status.st_size;
+    }
+    return true;
+}
+
+/* For all the parts, as each might find room for its own share and then run out with the rest. */
+static bool check_space(const struct part *part, struct q_error *err) {
+    const struct q_job *job = part->run.job;
+    const struct q_request *request = &job->request;
+    if (!request->destination) return true;
+    const uint64_t available = q_path_free_bytes(request->parts);
+    uint64_t needed, written;
+    if (!part->output_bytes(job, &part->run.plan, available, &needed, err)) return false;
+    if (needed <= available) return true;
+    if (!add_up_spools(request, &written, err)) return false;
+    return needed <= available + written ||
+           q_fail(err, Q_NO_SPACE,
+                  "the parts need about %s more, and %s has %s free; free some space and run this "
+                  "again, or give --parts a directory elsewhere",
+                  q_size_label(needed - written).text, request->parts,
+                  q_size_label(available).text);
 }
 
 static bool start_over(struct part *part, uint64_t first, struct q_error *err) {
@@ -150,6 +189,9 @@ static bool work_through(struct part *part, uint64_t *resumed_bytes, struct q_er
     const uint64_t *borders = q_parts_borders(plan, &run->arena, err);
     if (!borders) return false;
     const uint64_t hash = q_part_hash(plan->request, q_plan_hash(plan), part->number);
+    /* A copy of this part on another host may have held the lock until just now. */
+    q_mount_refresh(path);
+    q_mount_refresh(part->spool.path);
     if (!q_journal_open(&run->journal, path, hash, err)) return false;
     run->journal.mode = 0666;
     run->next = borders[part->number];
@@ -162,6 +204,7 @@ static bool work_through(struct part *part, uint64_t *resumed_bytes, struct q_er
 
     bool sound;
     if (!resume(part, &sound, err)) return false;
+    if (!(sound && run->journal.sealed) && !check_space(part, err)) return false;
     if (!sound && !start_over(part, borders[part->number], err)) return false;
     *resumed_bytes = part->state.bytes_done;
     part->written = part->taken;
@@ -210,12 +253,14 @@ static bool join_range_scan(struct q_run *run, bool must, struct q_error *err) {
     const char *path = q_range_scan_path(run->job, &run->arena, err);
     enum q_path_type type;
     if (!path) return false;
+    q_mount_refresh(path);
     if (!q_path_probe(path, &type, err)) return false;
     if (!must && type == Q_PATH_ABSENT) return true;
     const char *lock_path = q_arena_printf(&run->arena, err, "%s.lock", path);
     if (!lock_path) return false;
     const int lock = await_lock(run, lock_path, err);
     if (lock < 0) return false;
+    q_mount_refresh(path);
     bool ok = q_range_scan_resume(&run->plan, run->job, &run->team, err);
     if (ok && must && !run->plan.range_scanned)
         ok = q_range_scan_start(&run->plan, run->job, &run->team, err);
@@ -226,11 +271,14 @@ static bool join_range_scan(struct q_run *run, bool must, struct q_error *err) {
 /* Parts that ended before a NaN overturned the plan will not run again by themselves. */
 static bool redo_outdated(struct part *part, struct q_error *err) {
     const struct q_job *job = part->run.job;
+    q_mount_refresh(job->request.parts);
     for (unsigned number = 1; number <= job->request.part_count; number++) {
         struct q_arena arena = {0};
-        const struct q_json *other = q_part_description(&job->request, number, &arena);
+        const struct q_json *other;
+        const bool is_known = q_part_description(&job->request, number, &arena, &other, err);
         const bool outdated = q_json_flag(other, "finished") && !q_json_flag(other, "replanned");
         q_arena_free(&arena);
+        if (!is_known) return false;
         uint64_t ignored;
         if (outdated && !do_part(part, number, &ignored, err)) return false;
     }
@@ -291,11 +339,12 @@ static bool make_directory(const struct q_request *request, struct q_arena *aren
         if (!keep_apart(request->parts, existing, request->inputs[i].path, arena, err))
             return false;
     if (!keep_apart(request->parts, existing, request->destination, arena, err)) return false;
-    return q_directory_make(request->parts, 0777, err);
+    return q_directory_make_for_good(request->parts, 0777, err);
 }
 
-bool q_job_run_part(struct q_job *job, struct q_part_outcome *outcome, struct q_error *err) {
-    struct part part = {0};
+bool q_job_run_part(struct q_job *job, q_output_sizer *output_bytes, struct q_part_outcome *outcome,
+                    struct q_error *err) {
+    struct part part = {.output_bytes = output_bytes};
     const double start = q_seconds_now();
     q_run_begin(&part.run, job, &to_spool);
     bool ok = make_directory(&job->request, &part.run.arena, err);

@@ -79,14 +79,21 @@ static const struct q_json *load(const char *path, struct q_arena *arena, struct
     return q_json_parse(text, size, arena, err);
 }
 
-const struct q_json *q_part_description(const struct q_request *request, unsigned number,
-                                        struct q_arena *arena) {
-    struct q_error ignored;
-    const char *path = q_part_path(request, number, "json", arena, &ignored);
-    if (!path) return NULL;
-    const struct q_json *found = load(path, arena, &ignored);
-    return strcmp(q_json_text(found, "identity", ""), identity_label(request).text) == 0 ? found
-                                                                                         : NULL;
+/* One that is damaged counts as missing, but one that could not be read may be sound. */
+static bool counts_as_missing(const struct q_error *err) {
+    return err->code != Q_DENIED && err->code != Q_IO && err->code != Q_NO_MEMORY;
+}
+
+bool q_part_description(const struct q_request *request, unsigned number, struct q_arena *arena,
+                        const struct q_json **description, struct q_error *err) {
+    *description = NULL;
+    const char *path = q_part_path(request, number, "json", arena, err);
+    if (!path) return false;
+    const struct q_json *found = load(path, arena, err);
+    if (!found) return counts_as_missing(err);
+    if (strcmp(q_json_text(found, "identity", ""), identity_label(request).text) == 0)
+        *description = found;
+    return true;
 }
 
 struct listed_part {
@@ -113,8 +120,7 @@ static bool list_part(void *context, const char *name, struct q_error *err) {
                                      .finished = q_json_flag(found, "finished")};
     q_arena_free(&arena);
     if (part.identity) q_buffer_add(&listing->parts, &part, sizeof part);
-    /* One that is damaged counts as missing. */
-    return found || (err->code != Q_DENIED && err->code != Q_IO && err->code != Q_NO_MEMORY);
+    return found || counts_as_missing(err);
 }
 
 static int by_identity(const void *a, const void *b) {

@@ -25,9 +25,9 @@ struct q_part_state {
 /* Replaces the description in one step. */
 bool q_part_describe(const struct q_job *job, unsigned number, struct q_part_state state,
                      struct q_error *err);
-/* NULL if there is none that can be read, or if it is of another request. */
-const struct q_json *q_part_description(const struct q_request *request, unsigned number,
-                                        struct q_arena *arena);
+/* Sets it to NULL if it is absent, damaged or of another request. */
+bool q_part_description(const struct q_request *request, unsigned number, struct q_arena *arena,
+                        const struct q_json **description, struct q_error *err);
 /* A description of the job that the directory holds. If it has parts of several: of one that is
  * complete, or else of the one with the most. */
 const struct q_json *q_parts_find_job(const char *directory, struct q_arena *arena,

@@ -13,14 +13,27 @@ bool q_plan_note(struct q_plan *plan, struct q_error *err, const char *format, .
     return note != NULL;
 }
 
-bool q_plan_require_match(const struct q_plan *plan, const char *pattern, struct q_error *err) {
+bool q_plan_require_matches(const struct q_plan *plan, const struct q_patterns *patterns,
+                            struct q_error *err) {
     const struct q_model *model = plan->reference;
+    if (!patterns->count) return true;
+    bool *matched = q_alloc(patterns->count, sizeof *matched, err);
+    if (!matched) return false;
     for (size_t i = 0; i < model->tensor_count; i++)
-        if (q_tensor_matches(model->by_name[i], pattern)) return true;
+        q_patterns_mark(patterns, model->by_name[i], matched);
+    size_t unmatched = 0;
+    while (unmatched < patterns->count && matched[unmatched])
+        unmatched++;
+    q_free(matched);
+    if (unmatched == patterns->count) return true;
     return q_fail(err, Q_NO_MATCH,
                   "%s: no tensor matches \"%.300s\"; a pattern must match a whole name, and "
                   "`qctl inspect` lists the names",
-                  model->path, pattern);
+                  model->path, patterns->all[unmatched].text);
+}
+
+bool q_plan_selects(const struct q_plan *plan, const struct q_tensor *tensor) {
+    return !plan->only.count || q_patterns_find(&plan->only, tensor);
 }
 
 static uint64_t elements_to_read(const struct q_item *item) {

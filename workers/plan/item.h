@@ -39,6 +39,9 @@ struct q_item {
     const char *doubt;   /* why a difference would say nothing of whether it is right */
     const struct q_finding *objection;
     struct q_coding coding;
+    /* What was asked for, if its block does not divide the rows and `coding` stands in for it. */
+    const struct q_codec *asked_codec;
+    uint32_t asked_group;
     uint64_t offsets[Q_MAX_STREAMS]; /* in its output, unless it is appended */
     uint32_t window;                 /* in which a candidate is searched for spots */
     enum q_known_outcome known_outcome;

@@ -7,6 +7,8 @@
 #include "common/numbers.h"
 #include "lib/build.h"
 #include "lib/open.h"
+#include "workers/plan/fingerprint.h"
+#include "workers/plan/shards.h"
 
 struct q_model *q_plan_input(struct q_plan *plan, const char *role) {
     for (size_t i = 0; i < plan->input_count; i++)
@@ -26,7 +28,11 @@ bool q_plan_begin(struct q_plan *plan, const struct q_request *request, struct q
     plan->candidate = input_or_empty(plan, Q_INPUT_CANDIDATE);
     for (size_t i = 0; i < plan->input_count; i++) {
         const struct q_input *input = &request->inputs[i];
-        if (!q_model_list(&plan->inputs[i], input->path, input->may_be_damaged, err)) return false;
+        struct q_model *model = &plan->inputs[i];
+        if (input->is_pending)
+            model->path = input->path;
+        else if (!q_shards_list(model, input->path, input->may_be_damaged, &plan->arena, err))
+            return false;
     }
     return request->planner->validate ? request->planner->validate(plan, err) : true;
 }
@@ -85,10 +91,12 @@ static bool note_guessed_names(struct q_plan *plan, struct q_error *err) {
     return true;
 }
 
-static bool check_selection(const struct q_plan *plan, struct q_error *err) {
-    for (const struct q_json *pattern = plan->request->only; pattern; pattern = pattern->next)
-        if (!q_plan_require_match(plan, pattern->text, err)) return false;
-    return true;
+static bool index_patterns(struct q_plan *plan, struct q_error *err) {
+    const struct q_json *options = plan->request->options;
+    struct q_arena *arena = &plan->arena;
+    if (!q_patterns_index(&plan->only, q_json_get(options, "only"), NULL, arena, err)) return false;
+    if (!q_patterns_index(&plan->keep, q_json_get(options, "keep"), NULL, arena, err)) return false;
+    return q_patterns_index(&plan->rules, q_json_get(options, "rules"), "match", arena, err);
 }
 
 static void clear(struct q_plan *plan) {
@@ -145,6 +153,7 @@ bool q_plan_is_out_of_range(const struct q_plan *plan, const struct q_tensor *te
 
 bool q_plan_complete(struct q_plan *plan, const struct q_team *team, struct q_error *err) {
     plan->team = team;
+    if (!index_patterns(plan, err)) return false;
     const struct q_planner *planner = plan->request->planner;
     for (struct q_model *input = plan->inputs; input < plan->inputs + plan->input_count; input++) {
         /* Other inputs need not be in a model's format, so their kind opens them. */
@@ -155,7 +164,7 @@ bool q_plan_complete(struct q_plan *plan, const struct q_team *team, struct q_er
     if (planner->prepare) {
         if (!planner->prepare(plan, err)) return false;
     }
-    if (!check_selection(plan, err)) return false;
+    if (!q_plan_require_matches(plan, &plan->only, err)) return false;
     return fill(plan, err);
 }
 
@@ -169,20 +178,10 @@ void q_plan_close(struct q_plan *plan) {
     *plan = (struct q_plan){0};
 }
 
-static uint64_t hash_model(uint64_t hash, const struct q_model *model) {
-    for (size_t i = 0; i < model->file_count; i++) {
-        const struct q_model_file *file = &model->files[i];
-        hash = q_checksum_chain(hash, file->name, strlen(file->name));
-        if (file->role != Q_ROLE_DIRECTORY)
-            hash = q_checksum_chain(hash, &file->io.stamp, sizeof file->io.stamp);
-    }
-    return model->base ? hash_model(hash, model->base) : hash;
-}
-
 uint64_t q_plan_hash(const struct q_plan *plan) {
     uint64_t hash = q_build_hash() + q_request_hash(plan->request);
     for (size_t i = 0; i < plan->input_count; i++)
-        hash = hash_model(hash, &plan->inputs[i]);
+        hash = q_fingerprint_model(hash, &plan->inputs[i]);
     for (size_t i = 0; i < plan->output_count; i++)
         hash = q_checksum_chain(hash, q_buffer_text(&plan->outputs[i].head),
                                 plan->outputs[i].head.length);

@@ -5,6 +5,7 @@
 #include "lib/architectures/architecture.h"
 #include "lib/model/appender.h"
 #include "workers/plan/item.h"
+#include "workers/plan/patterns.h"
 #include "workers/plan/request.h"
 
 struct q_planned_output {
@@ -27,6 +28,7 @@ struct q_plan {
     struct q_architecture architecture;          /* once q_plan_find_architecture has set it */
     struct q_calibration *calibration;           /* the job's, once it is open; or NULL */
     const struct q_merge *merge;                 /* of the job's adapter; or NULL */
+    struct q_patterns only, keep, rules;         /* the request's options of those names */
 
     struct q_item *items;
     size_t item_count, item_capacity;
@@ -102,7 +104,11 @@ bool q_plan_add_new_output(struct q_plan *plan, const char *name, mode_t mode, s
 /* Takes the text, even if it fails. */
 bool q_plan_add_text(struct q_plan *plan, const char *name, mode_t mode, struct q_buffer text,
                      struct q_error *err);
-bool q_plan_require_match(const struct q_plan *plan, const char *pattern, struct q_error *err);
+/* Refuses a pattern that matches no tensor of the source. */
+bool q_plan_require_matches(const struct q_plan *plan, const struct q_patterns *patterns,
+                            struct q_error *err);
+/* Whether --only, if it is given, names the tensor. */
+bool q_plan_selects(const struct q_plan *plan, const struct q_tensor *tensor);
 /* Adds a file, or directory, that holds just what `file` holds uncompressed. */
 bool q_plan_add_copy(struct q_plan *plan, const char *name, const struct q_model_file *file,
                      struct q_error *err);

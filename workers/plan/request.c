@@ -1,6 +1,5 @@
 #include "workers/plan/request.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -123,6 +122,12 @@ const char *q_request_input(const struct q_request *request, const char *role) {
     return NULL;
 }
 
+bool q_request_is_pending(const struct q_request *request, const char *role) {
+    for (size_t i = 0; i < request->input_count; i++)
+        if (strcmp(request->inputs[i].role, role) == 0) return request->inputs[i].is_pending;
+    return false;
+}
+
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return q_checksum_chain(hash, text ? text : "", text ? strlen(text) + 1 : 0);
 }
@@ -145,19 +150,4 @@ uint64_t q_request_hash(const struct q_request *request) {
         if (value) hash = hash_tree(hash, value);
     }
     return hash;
-}
-
-bool q_glob_matches(const char *pattern, const char *name) {
-    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
-}
-
-bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern) {
-    return q_glob_matches(pattern, tensor->name) ||
-           (tensor->stored_name && q_glob_matches(pattern, tensor->stored_name));
-}
-
-bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor) {
-    for (const struct q_json *pattern = request->only; pattern; pattern = pattern->next)
-        if (q_tensor_matches(tensor, pattern->text)) return true;
-    return !request->only;
 }

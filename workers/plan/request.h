@@ -31,6 +31,7 @@ struct q_input {
     const char *role;    /* a model's, as below, or the name of the option that gave it */
     const char *path;    /* absolute */
     bool may_be_damaged; /* damage in it is a finding, and no reason to stop */
+    bool is_pending;     /* until the job starts: an earlier job has yet to write it */
 };
 
 #define Q_INPUT_SOURCE "source"
@@ -76,12 +77,7 @@ bool q_request_refuse(const struct q_request *request, const char *names, const 
 
 /* The path of the input with that role, or NULL. */
 const char *q_request_input(const struct q_request *request, const char *role);
+bool q_request_is_pending(const struct q_request *request, const char *role);
 /* Equal for requests that give the same records: options that only judge or place them are left
  * out. */
 uint64_t q_request_hash(const struct q_request *request);
-
-/* Whether `name` is the pattern itself, or matches it as a shell glob. */
-bool q_glob_matches(const char *pattern, const char *name);
-/* One that was cut from another, or renamed, also answers to its stored name. */
-bool q_tensor_matches(const struct q_tensor *tensor, const char *pattern);
-bool q_request_selects(const struct q_request *request, const struct q_tensor *tensor);

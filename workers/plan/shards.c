@@ -5,6 +5,7 @@
 
 #include "common/path.h"
 #include "lib/model/split.h"
+#include "lib/open.h"
 
 bool q_shards_check_name(const struct q_request *request, const char *suffix, struct q_error *err) {
     const char *name = q_path_name(request->destination);
@@ -68,6 +69,33 @@ bool q_shards_find(const char *destination, const char *directory, const struct 
         .name = q_path_name(destination), .directory = directory, .found = found, .arena = arena};
     *found = NULL;
     return q_directory_each(directory, add_if_claimed, &search, err);
+}
+
+/* NULL unless there is exactly one. */
+static const char *first_shard(const char *destination, struct q_arena *arena) {
+    const struct q_path_list *shards;
+    const char *first = NULL;
+    struct q_error ignored;
+    const char *directory = q_path_parent(arena, destination, &ignored);
+    if (!directory || !q_shards_find(destination, directory, &shards, arena, &ignored)) return NULL;
+    for (; shards; shards = shards->next) {
+        const char *suffix = strrchr(shards->path, '.');
+        struct q_split_name split;
+        if (!suffix || !q_split_name_parse(shards->path, suffix, &split)) return NULL;
+        if (split.number != 1) continue;
+        if (first) return NULL;
+        first = shards->path;
+    }
+    return first;
+}
+
+bool q_shards_list(struct q_model *model, const char *path, bool tolerant, struct q_arena *arena,
+                   struct q_error *err) {
+    if (q_model_list(model, path, tolerant, err)) return true;
+    const char *first = err->code == Q_NOT_FOUND ? first_shard(path, arena) : NULL;
+    if (!first) return false;
+    q_model_close(model);
+    return q_model_list(model, first, tolerant, err);
 }
 
 const struct q_path_list *q_request_replaces(const struct q_request *request, struct q_arena *arena,

@@ -24,6 +24,10 @@ struct q_path_list {
 /* The entries of `directory` whose names the destination claims. */
 bool q_shards_find(const char *destination, const char *directory, const struct q_path_list **found,
                    struct q_arena *arena, struct q_error *err);
+/* As q_model_list, but a split output is also found by the name that its job gave it. The model's
+ * path may then be in `arena`. */
+bool q_shards_list(struct q_model *model, const char *path, bool tolerant, struct q_arena *arena,
+                   struct q_error *err);
 /* What the job would replace: its destination, even if absent, and any earlier shards. */
 const struct q_path_list *q_request_replaces(const struct q_request *request, struct q_arena *arena,
                                              struct q_error *err);

@@ -59,6 +59,7 @@ static bool add_result(struct q_tally *tally, const struct q_item *planned, stru
         return false;
     if (!is_open && !count_verdict(tally, result, err)) return false;
     if (is_judged) q_kinship_add(&tally->kinship, item, found);
+    q_totals_add(&tally->totals, planned, result, found);
     tally->tensors += result->tensor != NULL;
     if (!isnan(result->metrics.stored_bytes)) {
         tally->elements += result->metrics.elements;
@@ -184,6 +185,8 @@ void q_tally_write(struct q_tally *tally, struct q_writer *writer) {
     q_put_count(writer, "source_bytes", (uint64_t)tally->source_bytes);
     q_put_count(writer, "stored_bytes", (uint64_t)tally->stored_bytes);
     q_put_real(writer, "bits_per_weight", 8 * tally->stored_bytes / tally->elements);
+    q_put_count(writer, "elements", (uint64_t)tally->elements);
+    q_totals_write(&tally->totals, writer);
 }
 
 void q_tally_free(struct q_tally *tally) {

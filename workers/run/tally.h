@@ -6,6 +6,7 @@
 #include "workers/judge/kinship.h"
 #include "workers/judge/movement.h"
 #include "workers/judge/review.h"
+#include "workers/judge/totals.h"
 #include "workers/run/job.h"
 #include "workers/run/record.h"
 
@@ -25,6 +26,7 @@ struct q_tally {
     struct q_fault_groups groups;
     struct q_kinship kinship;
     struct q_movement movement;
+    struct q_totals totals;
 
     uint64_t bytes_done, gpu_chunks;
     uint64_t tensors, verdicts[Q_VERDICTS];

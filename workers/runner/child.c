@@ -122,10 +122,9 @@ static bool take_line(struct child *child, struct q_error *err) {
     const struct q_buffer *line = &child->line;
     const struct q_json *message = q_json_parse(q_buffer_text(line), line->length, &passing, err);
     const struct q_json *error = q_json_get(message, "error");
-    bool ok = !error;
+    bool ok = message ? !error : err->code != Q_NO_MEMORY;
     if (error) {
-        q_error_set(err, q_code_named(q_json_text(error, "code", "")), "%s",
-                    q_json_text(error, "message", ""));
+        q_json_error(error, err);
     } else if (q_json_get(message, "answer")) {
         child->answer =
             q_json_get(q_json_parse(line->data, line->length, child->arena, err), "answer");

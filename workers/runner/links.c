@@ -9,6 +9,7 @@
 #include "common/checksum.h"
 #include "common/path.h"
 #include "common/roots.h"
+#include "common/stamp.h"
 #include "lib/model/config.h"
 #include "lib/model/tokenizer_folder.h"
 
@@ -37,7 +38,8 @@ const char *q_links_add_file(struct q_links *links, const char *name, const char
                              struct q_error *err) {
     struct stat status;
     if (!pin(links, path, &status, err)) return NULL;
-    const struct q_stamp stamp = q_stamp_of(&status);
+    struct q_stamp stamp;
+    if (!q_stamp_take(path, &status, &stamp, err)) return NULL;
     links->stamps = q_checksum_chain(links->stamps, name, strlen(name));
     links->stamps = q_checksum_chain(links->stamps, &stamp, sizeof stamp);
     char target[32];

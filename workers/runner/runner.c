@@ -30,13 +30,6 @@ static const char *work_of(const struct q_job *job, struct q_arena *arena, struc
     return q_arena_printf(arena, err, "%s.runner", job->journal_path);
 }
 
-static uint64_t weight_bytes(const struct q_model *model) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < model->file_count; i++)
-        if (model->files[i].role == Q_ROLE_WEIGHTS) bytes += model->files[i].io.stamp.size;
-    return bytes;
-}
-
 /* The paths that stand for a job's files. */
 struct linked {
     const char *reference, *candidate, *text, *output;
@@ -68,7 +61,7 @@ static bool link_candidate(struct call *call, const struct q_model *model, const
                            struct linked *linked, struct q_error *err) {
     const struct q_model *base = call->plan->new_base ? call->plan->new_base : model->base;
     if (!link_bases(call, "candidate", base, &linked->candidate_bases, err)) return false;
-    linked->candidate_bytes = weight_bytes(model);
+    linked->candidate_bytes = q_model_weight_bytes(model);
     linked->candidate =
         q_links_add_model(&call->links, "candidate", model, known_as, &call->request, err);
     return linked->candidate != NULL;
@@ -96,7 +89,8 @@ static bool link_reference(struct call *call, struct linked *linked, struct q_er
 
 /* Such a job would learn only after hours that its source cannot be run. */
 static bool works_first(const struct q_request *request) {
-    return request->destination && strcmp(request->runner_task, Q_TASK_EVALUATE) == 0;
+    return request->destination && strcmp(request->runner_task, Q_TASK_EVALUATE) == 0 &&
+           !q_request_is_pending(request, Q_INPUT_SOURCE);
 }
 
 static bool link_models(struct call *call, struct linked *linked, struct q_error *err) {
@@ -112,7 +106,7 @@ static bool link_models(struct call *call, struct linked *linked, struct q_error
 
 static bool link_text(struct call *call, struct linked *linked, struct q_error *err) {
     const char *path = q_request_input(&call->job->request, Q_INPUT_TEXT);
-    if (!path) return true;
+    if (!path || q_request_is_pending(&call->job->request, Q_INPUT_TEXT)) return true;
     const char *name = q_path_join(&call->links.arena, Q_INPUT_TEXT, q_path_name(path), err);
     linked->text = name ? q_links_add_file(&call->links, name, path, err) : NULL;
     if (linked->text) q_put_text(&call->request, linked->text, path);

@@ -98,9 +98,28 @@ static bool check_rule(const struct q_request *request, const struct q_json *rul
                   coding.codec->name);
 }
 
+/* Settings of a lossy codec, where the job names none. */
+static bool ask_for_codec(const struct q_request *request, struct q_error *err) {
+    static const char *const settings[] = {
+        "bits",  "size", "group", "plain", "retention", "target_cosine", "target_relative_mse",
+        "rules", "keep"};
+    if (q_json_get(request->options, "codec")) return true;
+    for (size_t i = 0; i < Q_COUNT(settings); i++) {
+        const struct q_json *value = q_json_get(request->options, settings[i]);
+        if (!value || (value->type == Q_JSON_ARRAY && !value->count)) continue;
+        if (value->type == Q_JSON_BOOL && !q_json_flag(request->options, settings[i])) continue;
+        return q_fail(err, Q_INVALID,
+                      "no codec is given, and the default, %s, takes no %s; name a lossy one with "
+                      "--codec, or with a `codec:` line at the top of the recipe",
+                      request->codec->name, settings[i]);
+    }
+    return true;
+}
+
 bool q_recipe_check(const struct q_request *request, struct q_error *err) {
     const struct q_json *rules = q_json_get(request->options, "rules");
     struct q_coding coding;
+    if (!ask_for_codec(request, err)) return false;
     if (!q_target_check_options(request->codec, request->options, err)) return false;
     if (!coding_under(request, NULL, Q_F32, &coding, err)) return false;
     if (request->codec->exact &&
@@ -122,11 +141,8 @@ struct q_coding q_recipe_usual_coding(const struct q_request *request) {
 }
 
 bool q_recipe_check_patterns(const struct q_plan *plan, struct q_error *err) {
-    Q_JSON_EACH (pattern, q_json_get(plan->request->options, "keep"))
-        if (!q_plan_require_match(plan, pattern->text, err)) return false;
-    Q_JSON_EACH (rule, q_json_get(plan->request->options, "rules"))
-        if (!q_plan_require_match(plan, q_json_text(rule, "match", ""), err)) return false;
-    return true;
+    if (!q_plan_require_matches(plan, &plan->keep, err)) return false;
+    return q_plan_require_matches(plan, &plan->rules, err);
 }
 
 struct q_coding q_plain_coding(const struct q_tensor *tensor, enum q_dtype dtype) {
@@ -141,8 +157,7 @@ void q_item_keep(struct q_item *item, const char *why) {
 
 static const char *reason_to_keep(const struct q_plan *plan, const struct q_tensor *tensor,
                                   const struct q_json *rule) {
-    Q_JSON_EACH (pattern, q_json_get(plan->request->options, "keep"))
-        if (q_tensor_matches(tensor, pattern->text)) return "--keep names it";
+    if (q_patterns_find(&plan->keep, tensor)) return "--keep names it";
     if (q_json_flag(rule, "keep")) return "the recipe keeps it";
     if (q_dtypes[tensor->coding.dtype].family != Q_REAL) return "it is not a float tensor";
     if (q_dtypes[tensor->coding.dtype].bits < 8) return "it has fewer than 8 bits already";
@@ -152,10 +167,7 @@ static const char *reason_to_keep(const struct q_plan *plan, const struct q_tens
 }
 
 const struct q_json *q_recipe_rule(const struct q_plan *plan, const struct q_tensor *tensor) {
-    const struct q_json *rule = q_json_first(q_json_get(plan->request->options, "rules"));
-    while (rule && !q_tensor_matches(tensor, q_json_text(rule, "match", "")))
-        rule = rule->next;
-    return rule;
+    return q_patterns_find(&plan->rules, tensor);
 }
 
 struct q_coding q_recipe_coding(const struct q_plan *plan, const struct q_tensor *tensor,

@@ -17,7 +17,7 @@ enum q_dtype q_written_dtype(const struct q_plan *plan, const struct q_tensor *t
 }
 
 bool q_is_selected(const struct q_plan *plan, const struct q_tensor *tensor) {
-    return q_tensor_in_model(tensor) && q_request_selects(plan->request, tensor);
+    return q_tensor_in_model(tensor) && q_plan_selects(plan, tensor);
 }
 
 void q_selection_add(struct q_selection *selection, const struct q_plan *plan,

@@ -1,4 +1,4 @@
-/* Which values get finer steps. docs/trellis.md has the trials behind these rules. */
+/* Which values get finer steps. docs/performance.md has the trials behind these rules. */
 #include <stdlib.h>
 
 #include "common/numbers.h"

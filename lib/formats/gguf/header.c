@@ -23,6 +23,7 @@ struct parser {
     struct q_arena *arena;
     struct q_error *err;
     bool failed;
+    bool took_utf8; /* whether the latest text was valid */
     uint64_t at, window_start, window_end;
     uint8_t window[WINDOW];
 };
@@ -86,7 +87,7 @@ static const char *take_text(struct parser *parser) {
     const uint8_t *bytes = take(parser, length);
     if (parser->failed) return NULL;
     struct q_buffer clean = {0};
-    q_add_clean(&clean, (const char *)bytes, length);
+    parser->took_utf8 = q_add_clean(&clean, (const char *)bytes, length);
     const char *text = NULL;
     if (q_buffer_ok(&clean, parser->err))
         text = q_arena_copy(parser->arena, q_buffer_text(&clean), clean.length, parser->err);
@@ -161,6 +162,9 @@ static bool take_key(struct parser *parser, struct q_gguf_key *key) {
 /* The size stays UINT64_MAX for a type that is not known. */
 static bool take_entry(struct parser *parser, struct q_gguf_entry *entry) {
     entry->name = take_name(parser);
+    if (!parser->took_utf8)
+        return refuse(parser, Q_CORRUPT, "the name of tensor \"%.300s\" is not valid UTF-8",
+                      entry->name);
     entry->rank = (uint32_t)take_word(parser, 4);
     if (entry->rank > Q_GGUF_MAX_RANK)
         return refuse(parser, Q_CORRUPT, "tensor \"%.300s\" has %u dimensions, and GGUF allows %d",

@@ -20,6 +20,25 @@ bool q_hct_open_first(struct q_fragment *fragment, const struct q_hct *hct,
            q_fragment_fail(fragment, err, "comes first, where fragment 0 must");
 }
 
+static bool measure_windows(struct q_hct *hct, const struct q_fragment *first,
+                            const struct q_hct_part *fragments, struct q_error *err) {
+    const struct q_hct_part only = {
+        .offset = first->start, .size = first->end - first->start, .flags = first->is_zstd};
+    const struct q_hct_part *parts = fragments ? fragments : &only;
+    const size_t count = fragments ? hct->parts : 1;
+    unsigned window_log = Q_HCT_USUAL_WINDOW_LOG;
+    for (size_t i = 0; i < count; i++)
+        if (!q_fragment_cover_window(hct, &parts[i], &window_log, first->scratch, err))
+            return false;
+    hct->window_log = window_log;
+    return true;
+}
+
+/* A decoder whose window is the usual one has a few small buffers beside it. */
+static void drop_large_window(struct q_scratch *scratch) {
+    q_scratch_trim_stream_decoder(scratch, ((size_t)1 << Q_HCT_USUAL_WINDOW_LOG) + Q_MIB);
+}
+
 static bool read_first(struct q_hct *hct, const struct q_hct_part *fragments, unsigned declared,
                        struct q_scratch *scratch, struct q_error *err) {
     struct q_fragment first;
@@ -27,6 +46,7 @@ static bool read_first(struct q_hct *hct, const struct q_hct_part *fragments, un
     if (!q_hct_open_first(&first, hct, fragments, &hct->parts, scratch, err)) return false;
     if (!q_fragment_peek(&first, magic, err)) return false;
     hct->is_zstd = first.is_zstd;
+    if (!measure_windows(hct, &first, fragments, err)) return false;
     if (fragments && declared == DECLARED_PROJECTION) {
         hct->encoding = Q_HCT_PROJECTION;
     } else if (fragments && declared == DECLARED_LOW_RANK) {
@@ -69,6 +89,7 @@ bool q_hct_find_encoding(struct q_hct *hct, unsigned declared, struct q_scratch 
     const size_t mark = q_scratch_mark(scratch);
     const bool ok = read_first(hct, fragments, declared, scratch, err);
     q_scratch_release(scratch, mark);
+    drop_large_window(scratch);
     /* A failed checksum says more than whatever it made of the bytes. */
     bool unused;
     if (!ok && fragments) check_fragment(hct, fragments, &unused, scratch, err);
@@ -114,7 +135,9 @@ static bool is_spectral(const struct q_hct *hct) {
 
 uint64_t q_hct_decoding_memory(const struct q_hct *hct) {
     const uint64_t component = (hct->rows + hct->columns + 1) * sizeof(float);
-    return hct->elements * sizeof(float) +
+    const uint64_t window =
+        hct->window_log > Q_HCT_USUAL_WINDOW_LOG ? (uint64_t)1 << hct->window_log : 0;
+    return hct->elements * sizeof(float) + window +
            (is_spectral(hct) ? q_transform_memory(hct->rows, hct->columns) : component + 4 * Q_MIB);
 }
 
@@ -154,6 +177,7 @@ float *q_hct_decode(const struct q_hct *hct, const struct q_team *team, bool *do
     }
     struct q_decoding decoding = {.hct = hct, .team = team, .fragments = fragments};
     const bool ok = decode(&decoding, doubtful, err);
+    drop_large_window(team->scratch);
     q_free(fragments);
     if (ok) return decoding.matrix;
     q_free_large(decoding.matrix);

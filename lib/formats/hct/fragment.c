@@ -5,7 +5,7 @@
 #include "common/bytes.h"
 #include "common/numbers.h"
 
-enum { INPUT_PIECE = 128 << 10, ZSTD_FLAG = 1 };
+enum { INPUT_PIECE = 128 << 10, ZSTD_FLAG = 1, LONGEST_FRAME_HEADER = 18 };
 
 bool q_fragment_open(struct q_fragment *fragment, const struct q_hct *hct,
                      const struct q_hct_part *part, struct q_scratch *scratch,
@@ -20,7 +20,42 @@ bool q_fragment_open(struct q_fragment *fragment, const struct q_hct *hct,
     if (!fragment->is_zstd) return true;
     fragment->piece = q_scratch_alloc(scratch, INPUT_PIECE, err);
     if (!fragment->piece) return false;
-    return q_scratch_stream_decoder(scratch, err);
+    if (!q_scratch_stream_decoder(scratch, err)) return false;
+    const unsigned window_log = hct->window_log ? hct->window_log : Q_HCT_MAX_WINDOW_LOG;
+    const size_t status =
+        ZSTD_DCtx_setParameter(scratch->stream_decoder, ZSTD_d_windowLogMax, (int)window_log);
+    return !ZSTD_isError(status) ||
+           q_fail(err, Q_UNSUPPORTED, "zstd: %s", ZSTD_getErrorName(status));
+}
+
+static bool refuse_window(const struct q_hct *hct, unsigned id, struct q_error *err) {
+    return q_fail(err, Q_LIMIT,
+                  "%s: fragment %u needs a zstd window of over %d MiB, or over %d MiB in a frame "
+                  "that is not its first; convert the original again, at a lower level of zstd",
+                  hct->raw.file->io.path, id, 1 << (Q_HCT_MAX_WINDOW_LOG - 20),
+                  1 << (Q_HCT_USUAL_WINDOW_LOG - 20));
+}
+
+/* From a frame's header, as in section 3.1.1.1 of RFC 8878; 0 if it is none. */
+static uint64_t window_of(const uint8_t *frame, size_t size) {
+    enum { SINGLE_SEGMENT = 0x20 };
+    const uint64_t content = ZSTD_getFrameContentSize(frame, size);
+    if (content == ZSTD_CONTENTSIZE_ERROR || q_load(frame, 4) != ZSTD_MAGICNUMBER) return 0;
+    if (frame[4] & SINGLE_SEGMENT) return content;
+    const uint64_t base = (uint64_t)1 << (10 + (frame[5] >> 3));
+    return base + base / 8 * (frame[5] & 7);
+}
+
+bool q_fragment_cover_window(const struct q_hct *hct, const struct q_hct_part *part,
+                             unsigned *window_log, struct q_scratch *scratch, struct q_error *err) {
+    if (!(part->flags & ZSTD_FLAG)) return true;
+    uint8_t header[LONGEST_FRAME_HEADER] = {0};
+    const size_t size = q_min(sizeof header, part->size);
+    if (!q_hct_read_bytes(hct, part->offset, size, header, scratch, err)) return false;
+    const uint64_t window = window_of(header, size);
+    while (*window_log < Q_HCT_MAX_WINDOW_LOG && window > (uint64_t)1 << *window_log)
+        ++*window_log;
+    return true;
 }
 
 static bool take_stored(struct q_fragment *fragment, void *bytes, size_t length, size_t *taken,
@@ -51,6 +86,8 @@ static bool take_expanded(struct q_fragment *fragment, void *bytes, size_t lengt
             ZSTD_decompressStream(fragment->scratch->stream_decoder, &output, input);
         if (ZSTD_getErrorCode(status) == ZSTD_error_memory_allocation)
             return q_fail(err, Q_NO_MEMORY, "zstd: %s", ZSTD_getErrorName(status));
+        if (ZSTD_getErrorCode(status) == ZSTD_error_frameParameter_windowTooLarge)
+            return refuse_window(fragment->hct, fragment->id, err);
         if (ZSTD_isError(status))
             return q_fragment_fail(fragment, err, "does not expand (zstd: %s)",
                                    ZSTD_getErrorName(status));

@@ -30,6 +30,9 @@ bool q_fragment_open_bare(struct q_fragment *fragment, const struct q_hct *hct,
 bool q_fragment_open_bundle(struct q_fragment *fragment, const struct q_hct *hct, uint64_t *count,
                             struct q_scratch *scratch, struct q_error *err);
 bool q_fragment_next_in_bundle(struct q_fragment *fragment, struct q_error *err);
+/* Raises `*window_log` to cover the window of the zstd frame that starts the part, if it is one. */
+bool q_fragment_cover_window(const struct q_hct *hct, const struct q_hct_part *part,
+                             unsigned *window_log, struct q_scratch *scratch, struct q_error *err);
 
 /* The next four bytes, which stay to be read. Those past the end are zero. */
 bool q_fragment_peek(struct q_fragment *fragment, uint8_t bytes[4], struct q_error *err);

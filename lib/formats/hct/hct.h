@@ -34,7 +34,11 @@ enum {
     Q_HCT_HEADER_CHECKSUM = 1, /* flags */
     Q_HCT_PART_CHECKSUMS = 2,
     Q_HCT_QUANTIZATION_RECORD = 4,
-    Q_HCT_MAX_RANK = 4
+    Q_HCT_MAX_RANK = 4,
+    /* Of zstd's window. The usual one is what RFC 8878 asks every decoder to take, and is one of a
+     * thread's buffers. A larger one counts towards the memory of its tensor. */
+    Q_HCT_USUAL_WINDOW_LOG = 23,
+    Q_HCT_MAX_WINDOW_LOG = 27
 };
 
 struct q_hct {
@@ -52,6 +56,7 @@ struct q_hct {
     uint64_t index_at, data_at;
     uint64_t payload_size, block_size, group;
     uint64_t kept, stored_coefficients, value_width; /* of retention */
+    unsigned window_log; /* covers the zstd window of each fragment; 0 until they are measured */
 };
 
 /* A block or a fragment. */

@@ -35,9 +35,10 @@ static bool make_block(void *context, uint64_t piece, struct q_buffer *held,
     if (!frame) return false;
     if (!q_hct_read_floats(source, piece * PIECE, count, values, scratch, err)) return false;
     if (!q_scratch_stream_coder(scratch, err)) return false;
-    ZSTD_CCtx_setParameter(scratch->stream_coder, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(scratch->stream_coder, ZSTD_c_blockDelimiters,
-                           ZSTD_sf_explicitBlockDelimiters);
+    if (!q_zstd_set(scratch->stream_coder, ZSTD_c_compressionLevel, 1, err)) return false;
+    if (!q_zstd_set(scratch->stream_coder, ZSTD_c_blockDelimiters, ZSTD_sf_explicitBlockDelimiters,
+                    err))
+        return false;
     const size_t made =
         ZSTD_compressSequences(scratch->stream_coder, frame, bound,
                                &(ZSTD_Sequence){.litLength = (unsigned)size}, 1, values, size);

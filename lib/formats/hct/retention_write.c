@@ -69,7 +69,8 @@ static bool store(struct writing *writing, uint64_t id, const struct q_stream pi
     if (!frame) return false;
     ZSTD_outBuffer out = {.dst = frame, .size = bound};
     if (!q_scratch_stream_coder(scratch, err)) return false;
-    ZSTD_CCtx_setParameter(scratch->stream_coder, ZSTD_c_compressionLevel, writing->level);
+    if (!q_zstd_set(scratch->stream_coder, ZSTD_c_compressionLevel, writing->level, err))
+        return false;
     ZSTD_CCtx_setPledgedSrcSize(scratch->stream_coder, size);
     for (size_t i = 0; i < 3; i++)
         if (!add_to_frame(scratch->stream_coder, pieces[i], i < 2 ? ZSTD_e_flush : ZSTD_e_end, &out,

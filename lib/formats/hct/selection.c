@@ -23,7 +23,8 @@ struct selection {
     const struct q_team *team;
     struct q_kept *kept;
 
-    float step; /* if not 0, coefficients are first rounded to its multiples */
+    float step;  /* if not 0, coefficients are first rounded to its multiples */
+    float level; /* what a step is then stored as */
     /* Those above this magnitude are kept, and each slab's first `equal` at it. */
     uint32_t threshold;
     uint32_t near_least, near_most;
@@ -55,11 +56,12 @@ static bool survey(void *context, uint64_t slab, struct q_buffer *held, struct q
     return true;
 }
 
-static void round_to_grid(float step, const float *values, size_t count, float *rounded) {
-    const float inverse = 1 / step;
+static void round_to_grid(const struct selection *selection, const float *values, size_t count,
+                          float *rounded) {
+    const float inverse = 1 / selection->step, level = selection->level;
     /* The sum has no bits below 1, so it is rounded to nearest. */
     for (size_t i = 0; i < count; i++)
-        rounded[i] = (values[i] * inverse + 0x1.8p23F - 0x1.8p23F) * step;
+        rounded[i] = (values[i] * inverse + 0x1.8p23F - 0x1.8p23F) * level;
 }
 
 /* The magnitude that has `rank` others before it, largest first, among the slabs' near values. It
@@ -159,7 +161,7 @@ static bool measure_step(void *context, uint64_t number, struct q_buffer *held,
         struct q_sums sums;
         float rounded[RUN];
         const size_t count = q_min(RUN, length - at);
-        round_to_grid(selection->step, values, count, rounded);
+        round_to_grid(selection, values, count, rounded);
         scratch->kernels->narrow[Q_FLOAT_F16](rounded, count, halves);
         scratch->kernels->compare[Q_FLOAT_F32][Q_FLOAT_F16](values, halves, 1, count, &sums,
                                                             &(struct q_row_sums){0});
@@ -169,7 +171,29 @@ static bool measure_step(void *context, uint64_t number, struct q_buffer *held,
     return true;
 }
 
-/* Leaves the step 0 if none is fine enough. The loss is the squared tangent of the angle. */
+/* The cosine is blind to scale, and rounding moves coefficients that are few or alike all one way.
+ * So the levels are then stretched, until the gain is between the squared cosine and 1. There the
+ * relative MSE is no more than the squared tangent. The loss is the larger of those two. */
+static bool try_step(struct selection *selection, double step, double *loss, struct q_error *err) {
+    const double harmless = 0x1p-10;
+    *loss = INFINITY;
+    selection->step = selection->level = (float)step;
+    if (!each_slab(selection, measure_step, err)) return false;
+    struct q_sums sums = total_sums(selection);
+    if (!(sums.ab > 0 && isfinite(sums.bb))) return true;
+    const double gain = sums.ab / sums.aa, squared_cosine = gain * sums.ab / sums.bb;
+    const double stretch = fmin(1, fmax(gain, squared_cosine)) / gain;
+    if (fabs(stretch - 1) > harmless) {
+        selection->level = (float)(step * stretch);
+        if (!each_slab(selection, measure_step, err)) return false;
+        sums = total_sums(selection);
+    }
+    if (sums.ab > 0 && isfinite(sums.bb))
+        *loss = fmax(sums.aa * sums.bb / (sums.ab * sums.ab) - 1, sums.dd / sums.aa);
+    return true;
+}
+
+/* Leaves the step 0 if none is fine enough. */
 static bool choose_step(struct selection *selection, double cosine, double mean_square,
                         struct q_error *err) {
     enum { TRIES = 30 };
@@ -181,12 +205,8 @@ static bool choose_step(struct selection *selection, double cosine, double mean_
     double fine = 0, coarse = INFINITY, power = 2, last_step = 0, last_loss = 0,
            step = sqrt(12 * allowed * mean_square);
     for (int tries = 0; tries < TRIES && coarse * close_enough > fine; tries++) {
-        selection->step = (float)step;
-        if (!each_slab(selection, measure_step, err)) return false;
-        const struct q_sums sums = total_sums(selection);
-        const double loss = sums.ab > 0 && isfinite(sums.bb)
-                                ? sums.aa * sums.bb / (sums.ab * sums.ab) - 1
-                                : INFINITY;
+        double loss;
+        if (!try_step(selection, step, &loss, err)) return false;
         if (loss <= allowed)
             fine = step;
         else
@@ -203,7 +223,7 @@ static bool choose_step(struct selection *selection, double cosine, double mean_
     }
     selection->step = (float)fine;
     if (!fine) return true;
-    return each_slab(selection, measure_step, err);
+    return try_step(selection, fine, &last_loss, err);
 }
 
 /* As the kernel, but it also takes as many as `ties` of those at the threshold. */
@@ -232,7 +252,7 @@ static bool pack(void *context, uint64_t number, struct q_buffer *held, struct q
         float rounded[RUN], list[RUN];
         const float *values = selection->coefficients + at;
         if (selection->step) {
-            round_to_grid(selection->step, values, count, rounded);
+            round_to_grid(selection, values, count, rounded);
             values = rounded;
         }
         uint8_t *bitmap = selection->kept->bitmap + at / 8;

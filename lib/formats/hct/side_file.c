@@ -31,6 +31,8 @@ static bool read_entries(struct q_side_file *side, const char *text, size_t size
     Q_JSON_EACH (facts, tensors) {
         if (!q_json_text(facts, "name", NULL))
             return q_fail(err, Q_CORRUPT, "\"%.300s\" has no name", facts->key);
+        if (q_json_get(facts, "name")->is_altered)
+            return q_fail(err, Q_CORRUPT, "the name of \"%.300s\" is not valid UTF-8", facts->key);
         *entry++ = (struct q_side_entry){.stem = facts->key, .facts = facts};
     }
     qsort(entries, tensors->count, sizeof *entries, by_stem);

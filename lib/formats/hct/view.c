@@ -25,7 +25,9 @@ static const struct q_hct *hct_of(const struct q_view *view) {
 
 static uint64_t whole_memory(const struct q_view *view) {
     const struct q_hct *hct = hct_of(view);
-    const bool needs_loading = hct->container != Q_HCT_BLOCKS && hct->elements > Q_CHUNK_ELEMENTS;
+    const bool is_large =
+        hct->elements > Q_CHUNK_ELEMENTS || hct->window_log > Q_HCT_USUAL_WINDOW_LOG;
+    const bool needs_loading = hct->container != Q_HCT_BLOCKS && is_large;
     return needs_loading ? q_hct_decoding_memory(hct) : 0;
 }
 

@@ -173,8 +173,8 @@ static bool take_text(struct machine *machine, uint64_t length, struct q_error *
     if (!q_input_take(machine->input, length, bytes, err)) return false;
     bytes[length] = '\0';
     q_buffer_clear(&machine->text);
-    q_add_clean(&machine->text, bytes, length);
-    return push_text(machine, Q_PICKLE_TEXT, err);
+    const bool is_utf8 = q_add_clean(&machine->text, bytes, length);
+    return push_text(machine, is_utf8 ? Q_PICKLE_TEXT : Q_PICKLE_BAD_TEXT, err);
 }
 
 /* Adds it to the machine's text. */

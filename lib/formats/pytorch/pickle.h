@@ -16,6 +16,7 @@ enum q_pickle_type {
     Q_PICKLE_OTHER, /* a float, bytes, or an integer or text that is too long to keep */
     Q_PICKLE_INTEGER,
     Q_PICKLE_TEXT,
+    Q_PICKLE_BAD_TEXT,   /* it was not UTF-8, so its text is fit only for a message */
     Q_PICKLE_GLOBAL,     /* its text is "module.name" */
     Q_PICKLE_PERSISTENT, /* its items are those of its id */
     Q_PICKLE_CONTAINER,  /* a tuple, list, set or dict */

@@ -164,14 +164,18 @@ static bool visit_item(struct walk *walk, const struct q_pickle_value *key, size
     if (key && walk->depth == 1 && q_pickle_is_text(key, "param_groups"))
         walk->state->is_optimizer = true;
     if (is_silent) return visit(walk, value, err);
-    if (key && key->type == Q_PICKLE_TEXT)
+    const bool is_bad_text = key && key->type == Q_PICKLE_BAD_TEXT;
+    if (is_bad_text || (key && key->type == Q_PICKLE_TEXT))
         q_buffer_printf(name, "%s%.*s", dot, Q_PYTORCH_MAX_NAME + 1, key->text);
     else if (key && key->type == Q_PICKLE_INTEGER)
         q_buffer_printf(name, "%s%" PRId64, dot, key->integer);
     else
         q_buffer_printf(name, "%s%zu", dot, position);
     if (!q_buffer_ok(name, err)) return false;
+    const size_t before = walk->state->count;
     if (!visit(walk, value, err)) return false;
+    if (is_bad_text && walk->state->count > before)
+        return q_fail(err, Q_CORRUPT, "the name \"%.300s\" is not valid UTF-8", current_name(walk));
     name->length = length;
     if (name->data) name->data[length] = '\0';
     return true;

@@ -25,6 +25,7 @@ static bool begin_entry(struct header *header, const struct q_json_event *event,
     if (strcmp(event->key, "__metadata__") == 0) return true;
     header->tensor.name = q_arena_copy(&header->model->arena, event->key, strlen(event->key), err);
     if (!header->tensor.name) return false;
+    if (!event->key_is_unicode) return q_fail(err, Q_CORRUPT, "its name is not valid UTF-8");
     return event->type == Q_JSON_OBJECT || q_fail(err, Q_CORRUPT, "its entry is not an object");
 }
 

@@ -72,20 +72,24 @@ class CommandLine:
             self.words.append(_utf8(value))
 
     def jobs(self, given: JobId | Iterable[JobId] | None) -> None:
+        self.has_job_list = isinstance(given, Iterable)
+        self.words += self._ids(given)
+
+    def job_options(self, name: str, given: JobId | Iterable[JobId] | None) -> None:
+        self.options[name] = self._ids(given)
+
+    def _ids(self, given: JobId | Iterable[JobId] | None) -> list[bytes]:
         if isinstance(given, str | bytes | Mapping):
             raise TypeError(f"expected a Job or its id, not {type(given).__name__}")
-        if isinstance(given, Iterable):
-            self.has_job_list = True
-            for job in given:
-                self._job(job)
-        elif given is not None:
-            self._job(given)
+        if given is None:
+            return []
+        return [self._id(job) for job in (given if isinstance(given, Iterable) else [given])]
 
-    def _job(self, job: JobId) -> None:
+    def _id(self, job: JobId) -> bytes:
         if isinstance(job, JobRecord):
             self.records.append(job)
             job = job.id
-        self.words.append(b"%d" % operator.index(job))
+        return b"%d" % operator.index(job)
 
     def daemon(self) -> Daemon:
         """The one that was named, else the given jobs' own, else the usual one."""

@@ -44,7 +44,8 @@ def run(words: list[bytes], on_progress: Callable[[Row], object]) -> Reply:
     if not output.strip() or not 0 <= process.returncode <= EXIT_TROUBLE:
         raise Error(f"qctl ended with status {process.returncode}. {complaints}".strip())
     value = json.loads(output.decode(errors="surrogateescape"))
-    if process.returncode != EXIT_TROUBLE:
+    # A batch's table says which of its jobs failed, and is its result even then.
+    if process.returncode != EXIT_TROUBLE or "outputs" in value:
         return Reply(value, None)
     # A refusal comes before a job's error, which for `cancel` is what was asked for.
     if failed := min(_failures(value), key=lambda each: "kind" in each, default=None):

@@ -82,7 +82,8 @@ class JobRecord:
         if self.kind == "compress" and not summary.get("output_bytes"):
             facts.append("nothing written")
         elif self.kind == "compress" and summary["bits_per_weight"] is not None:
-            facts.append(f"{summary['bits_per_weight']:.2f} bits per weight")
+            bits = summary.get("true_bits_per_weight") or summary["bits_per_weight"]
+            facts.append(f"{bits:.2f} bits per weight")
         return facts
 
 

@@ -83,7 +83,23 @@ bool q_try_reshaped(struct q_analysis *analysis, struct q_error *err) {
 struct probe {
     uint64_t at, source;
     double power, error, left; /* sums of squares: of its values, in its place, at its source */
+    double own_power;          /* of the reference's values in its place */
 };
+
+static double power_of(const float *values, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)values[i] * values[i];
+    return sum;
+}
+
+/* If a few columns outweigh the rest, all rows are nearly parallel. A row that dropped coefficients
+ * have shrunk then matches some other by chance, but it still points the way of its own. */
+static bool is_only_thinned(const struct q_analysis *analysis, const struct probe *probe) {
+    const double product = (probe->power + probe->own_power - probe->error) / 2;
+    return analysis->noise.kind == Q_NOISE_WHITE &&
+           product > 0.8 * sqrt(probe->power * probe->own_power);
+}
 
 /* Keeps only the probes that match at their sources, and gives their median error there. It is NaN
  * unless most of the probes that were wrong match. */
@@ -96,6 +112,7 @@ static double left_by(const struct q_analysis *analysis, struct probe *probes, s
             (probe.source == probe.at && probe.error <= probe.power * analysis->coarsest))
             continue;
         wrong++;
+        if (is_only_thinned(analysis, &probe)) continue;
         if (!explains(analysis, probe.left / probe.power, probe.error / probe.power)) continue;
         left[matched] = probe.left / probe.power;
         probes[matched++] = probe;
@@ -201,7 +218,7 @@ bool q_try_rows(struct q_analysis *analysis, const uint64_t *places, size_t plac
         const float *b = q_read_floats(&analysis->b, row * length, width, err);
         if (!b) return false;
         memcpy(values[count], b, width * sizeof *b);
-        const double power = distance(b, (const float[PROBE_LENGTH]){0}, width, INFINITY);
+        const double power = power_of(b, width);
         probes[count++] = (struct probe){
             .at = row, .source = UINT64_MAX, .power = power, .left = power * analysis->coarsest};
     }
@@ -217,7 +234,10 @@ bool q_try_rows(struct q_analysis *analysis, const uint64_t *places, size_t plac
                 struct probe *probe = &probes[i];
                 const double found =
                     distance(ours, values[i], width, row == probe->at ? INFINITY : probe->left);
-                if (row == probe->at) probe->error = found;
+                if (row == probe->at) {
+                    probe->error = found;
+                    probe->own_power = power_of(ours, width);
+                }
                 if (!(found < probe->left)) continue;
                 probe->left = found;
                 probe->source = row;
@@ -252,13 +272,16 @@ static bool try_column_factors(struct q_analysis *analysis, const float *a, cons
     const size_t count = q_min(columns, Q_SEGMENTS);
     double left[Q_SEGMENTS], errors[Q_SEGMENTS];
     for (size_t j = 0; j < count; j++) {
-        double aa = 0, ab = 0, bb = 0;
+        double aa = 0, ab = 0, bb = 0, peak = 0;
         for (size_t i = j * columns / count * height, end = i + height; i < end; i++) {
             aa += (double)a[i] * a[i];
             ab += (double)a[i] * b[i];
             bb += (double)b[i] * b[i];
+            peak = fmax(peak, (double)a[i] * a[i]);
         }
-        left[j] = aa * bb > 0 ? 1 - ab / aa * ab / bb : 1;
+        /* Some factor fits any one value, and dropped coefficients move even the largest far. */
+        const bool is_one_value = analysis->noise.kind == Q_NOISE_WHITE && peak > 0.9 * aa;
+        left[j] = aa * bb > 0 && !is_one_value ? 1 - ab / aa * ab / bb : 1;
         errors[j] = aa > 0 ? (aa - 2 * ab + bb) / aa : 0;
     }
     const double unexplained = q_median(left, count);
@@ -291,12 +314,12 @@ bool q_try_columns(struct q_analysis *analysis, struct q_error *err) {
         const float *column = b + (first + i) * height;
         const double error = distance(a + (first + i) * height, column, height, INFINITY);
         struct probe *probe = &probes[i];
-        *probe = (struct probe){
-            .at = first + i,
-            .source = first + i,
-            .power = distance(column, (const float[SAMPLED_ROWS]){0}, height, INFINITY),
-            .error = error,
-            .left = error};
+        *probe = (struct probe){.at = first + i,
+                                .source = first + i,
+                                .power = power_of(column, height),
+                                .own_power = power_of(a + (first + i) * height, height),
+                                .error = error,
+                                .left = error};
         for (size_t j = 0; j < columns; j++) {
             const double found = distance(a + j * height, column, height, probe->left);
             if (found < probe->left) {

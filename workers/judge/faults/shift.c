@@ -91,6 +91,7 @@ static void try_whole_tensor(struct q_analysis *analysis) {
 /* What is left of a segment's error, if each block has a factor, offset or jump of its own. */
 struct by_block {
     double scaled, moved, flipped, gain;
+    double unscaled; /* the squared error that the factors leave in the candidate itself */
 };
 
 static struct by_block fit_blocks(const struct q_segment *segment, size_t length) {
@@ -110,6 +111,7 @@ static struct by_block fit_blocks(const struct q_segment *segment, size_t length
         left.scaled += (aa * bb > 0 ? aa - ab * ab / bb : dd) / segment->power;
         left.moved += (dd - d_sum * d_sum / (double)count) / segment->power;
         left.flipped += (dd - d_abs * d_abs / (double)count) / segment->power;
+        left.unscaled += aa > 0 ? bb - ab * ab / aa : bb;
         if (aa > 0) left.gain = ab / aa;
     }
     return left;
@@ -118,12 +120,14 @@ static struct by_block fit_blocks(const struct q_segment *segment, size_t length
 static void try_blocks(struct q_analysis *analysis) {
     const size_t count = analysis->segment_count;
     double scaled[Q_SEGMENTS], moved[Q_SEGMENTS], flipped[Q_SEGMENTS], gains[Q_SEGMENTS];
+    size_t explained = 0;
     for (size_t i = 0; i < count; i++) {
         const struct by_block left = fit_blocks(&analysis->segments[i], analysis->length);
         scaled[i] = left.scaled;
         moved[i] = left.moved;
         flipped[i] = left.flipped;
         gains[i] = left.gain;
+        explained += left.unscaled < analysis->segments[i].dd / 2;
     }
     const double most = fmin(analysis->error / 4, analysis->coarsest),
                  by_factor = q_median(scaled, count), by_offset = q_median(moved, count),
@@ -133,7 +137,9 @@ static void try_blocks(struct q_analysis *analysis) {
         q_propose(analysis, "offset", by_offset,
                   "each group of weights is moved by an amount of its own, as when codes are read "
                   "with the wrong zero point");
-    if (by_factor < most)
+    /* Beside a large peak, blocks that noise has drowned weigh too little to spoil the fit. But
+     * factors do not explain that noise. */
+    if (by_factor < most && 2 * explained > count)
         q_propose(analysis, "scaled", by_factor,
                   "each row or group is off by a factor of its own, from about %.3g to %.3g, as "
                   "when scales are left out",

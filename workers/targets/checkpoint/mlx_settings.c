@@ -100,7 +100,8 @@ const struct q_json *q_config_for_mlx(const struct q_architecture *architecture,
     const struct q_json *config = NULL;
     q_writer_open(&spelling.writer);
     if (put_config(&spelling, NULL, architecture->config, err))
-        config = q_json_parse(spelling.writer.text.data, spelling.writer.text.length, arena, err);
+        config =
+            q_json_parse_python(spelling.writer.text.data, spelling.writer.text.length, arena, err);
     q_writer_close(&spelling.writer);
     return config;
 }

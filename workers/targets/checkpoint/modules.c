@@ -24,6 +24,7 @@ static void fit_group_to_rows(struct q_item *item) {
         if (columns > Q_LONGEST_TILED_ROW) q_item_keep(item, "its rows are too long for the codec");
         return;
     }
+    if (columns % coding->block) item->asked_group = coding->block;
     while (columns % coding->block && !coding->plain &&
            coding->block % (2 * SMALLEST_SUBSTITUTE) == 0) {
         coding->block /= 2;

@@ -80,6 +80,8 @@ static bool check_exact_type(const struct q_plan *plan, const struct q_tensor *t
 
 static bool quantize(struct q_item *item, unsigned type, struct q_error *err) {
     const struct q_tensor *tensor = item->reference;
+    if (q_tensor_columns(tensor) % q_ggml_types[type].length)
+        item->asked_codec = &q_ggml_types[type].codec;
     for (; q_tensor_columns(tensor) % q_ggml_types[type].length; type = q_gguf_substitute(type))
         item->remark = "the block size does not divide its rows";
     item->coding = q_gguf_coding(type, &item->coding);
@@ -121,24 +123,23 @@ static bool choose(const struct q_plan *plan, struct q_item *item, unsigned trai
 
 /* A pattern matches some tensor of the source, but that may be left out or become part of another.
  */
-static bool note_if_unused(const struct q_gguf_draft *draft, const char *pattern,
-                           struct q_error *err) {
+static bool note_unused(const struct q_gguf_draft *draft, const struct q_patterns *patterns,
+                        struct q_error *err) {
+    if (!patterns->count) return true;
+    bool *used = q_arena_alloc(&draft->plan->arena, patterns->count, sizeof *used, err);
+    if (!used) return false;
     for (size_t i = 0; i < draft->count; i++) {
         const struct q_gguf_draft_entry *entry = &draft->entries[i];
-        if (!entry->is_settled && q_tensor_matches(entry->item.reference, pattern)) return true;
+        if (!entry->is_settled) q_patterns_mark(patterns, entry->item.reference, used);
     }
-    return q_plan_note(draft->plan, err,
-                       "\"%.300s\" changed nothing: what it matches is left out of the GGUF, is "
-                       "repacked as it is, or is one expert of a stack",
-                       pattern);
-}
-
-static bool note_unused_patterns(const struct q_gguf_draft *draft, struct q_error *err) {
-    const struct q_json *options = draft->plan->request->options;
-    Q_JSON_EACH (pattern, q_json_get(options, "keep"))
-        if (!note_if_unused(draft, pattern->text, err)) return false;
-    Q_JSON_EACH (rule, q_json_get(options, "rules"))
-        if (!note_if_unused(draft, q_json_text(rule, "match", ""), err)) return false;
+    for (size_t i = 0; i < patterns->count; i++) {
+        if (used[i]) continue;
+        if (!q_plan_note(draft->plan, err,
+                         "\"%.300s\" changed nothing: what it matches is left out of the GGUF, is "
+                         "repacked as it is, or is one expert of a stack",
+                         patterns->all[i].text))
+            return false;
+    }
     return true;
 }
 
@@ -150,5 +151,7 @@ bool q_gguf_choose_types(struct q_gguf_draft *draft, struct q_error *err) {
         if (!draft->entries[i].is_settled)
             ok = choose(draft->plan, &draft->entries[i].item, traits[i], err);
     q_free(traits);
-    return ok ? note_unused_patterns(draft, err) : false;
+    if (!ok) return false;
+    if (!note_unused(draft, &draft->plan->keep, err)) return false;
+    return note_unused(draft, &draft->plan->rules, err);
 }

@@ -64,18 +64,45 @@ static bool add_with_new_header(struct q_plan *plan, const struct q_model_file *
     return ok;
 }
 
-static bool add_packed(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
-    const char *name =
-        plan->to_directory ? q_arena_printf(&plan->arena, err, "%s.qz", file->plain_name) : "";
-    if (!name) return false;
-    if (!q_plan_add_output(plan, name, file, err)) return false;
-    q_plan_last_output(plan)->appender = &q_qz_appender;
+static bool add_tensors(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
     struct q_selection selection = {0};
     q_selection_add(&selection, plan, file);
     if (selection.changed) return add_with_new_header(plan, file, err);
     for (const struct q_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
         if (!q_plan_add(plan, item_for(plan, t), err)) return false;
     return true;
+}
+
+/* Of the items from `first` on. The writer would find out only after terabytes. */
+static bool check_chunk_count(const struct q_plan *plan, size_t first,
+                              const struct q_model_file *file, struct q_error *err) {
+    uint64_t total = 0;
+    for (const struct q_item *item = plan->items + first; item < plan->items + plan->item_count;
+         item++) {
+        const uint64_t chunks = q_divide_up(item->reference->elements, item->step);
+        if (chunks > Q_QZ_MAX_CHUNKS && item->reference->name)
+            return q_fail(err, Q_LIMIT,
+                          "%s: tensor \"%.300s\" has %s chunks, and a .qz file holds %s at most; "
+                          "split the tensor among several shards",
+                          file->io.path, item->reference->name, q_count_label(chunks).text,
+                          q_count_label(Q_QZ_MAX_CHUNKS).text);
+        total += chunks;
+    }
+    if (total <= Q_QZ_MAX_CHUNKS) return true;
+    return q_fail(err, Q_LIMIT,
+                  "%s has %s chunks, and a .qz file holds %s at most; split it into shards",
+                  file->io.path, q_count_label(total).text, q_count_label(Q_QZ_MAX_CHUNKS).text);
+}
+
+static bool add_packed(struct q_plan *plan, const struct q_model_file *file, struct q_error *err) {
+    const char *name =
+        plan->to_directory ? q_arena_printf(&plan->arena, err, "%s.qz", file->plain_name) : "";
+    if (!name) return false;
+    if (!q_plan_add_output(plan, name, file, err)) return false;
+    q_plan_last_output(plan)->appender = &q_qz_appender;
+    const size_t first = plan->item_count;
+    if (!add_tensors(plan, file, err)) return false;
+    return check_chunk_count(plan, first, file, err);
 }
 
 /* Coded tensors are kept as their bytes. They are decoded too, so that a damaged one is refused. */

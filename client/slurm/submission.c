@@ -1,4 +1,4 @@
-#include "client/slurm/batch.h"
+#include "client/slurm/submission.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -21,7 +21,8 @@ static struct client *parse_job(struct client *client) {
         client_fail_with(client, Q_INVALID,
                          "slurm runs a job that takes --part, such as compress, and not %s",
                          job.command->name);
-    const struct q_option *refused = given_among(&job, "part, dry_run, detach, priority, socket");
+    const struct q_option *refused =
+        given_among(&job, "part, dry_run, detach, priority, after, socket");
     if (refused)
         client_fail_with(client, Q_INVALID, "the command after -- takes no %s under slurm",
                          q_option_flag(refused).text);
@@ -40,19 +41,19 @@ static const char *usual_directory(struct client *job) {
     return plain_path(job, client_printf(job, "%s-%08" PRIx32 ".parts", job->command->name, hash));
 }
 
-struct batch read_batch(struct client *client) {
-    struct batch batch = {.client = client, .tasks = option_integer(client, "tasks", 0)};
-    batch.job = parse_job(client);
-    if (batch.tasks < 1 || batch.tasks > Q_MOST_PARTS)
+struct submission read_submission(struct client *client) {
+    struct submission submission = {.client = client, .tasks = option_integer(client, "tasks", 0)};
+    submission.job = parse_job(client);
+    if (submission.tasks < 1 || submission.tasks > Q_MOST_PARTS)
         client_fail_with(client, Q_INVALID, "slurm needs --tasks N, from 1 to %d", Q_MOST_PARTS);
-    batch.directory = option_path(client, "parts");
-    if (!batch.directory) batch.directory = option_path(batch.job, "parts");
-    batch.is_own_directory = !batch.directory;
-    if (batch.is_own_directory) batch.directory = usual_directory(batch.job);
-    return batch;
+    submission.directory = option_path(client, "parts");
+    if (!submission.directory) submission.directory = option_path(submission.job, "parts");
+    submission.is_own_directory = !submission.directory;
+    if (submission.is_own_directory) submission.directory = usual_directory(submission.job);
+    return submission;
 }
 
-const char *path_in_batch(const struct batch *batch, const char *name) {
-    struct client *client = batch->client;
-    return must(client, q_path_join(&client->arena, batch->directory, name, &client->err));
+const char *path_in_parts(const struct submission *submission, const char *name) {
+    struct client *client = submission->client;
+    return must(client, q_path_join(&client->arena, submission->directory, name, &client->err));
 }
