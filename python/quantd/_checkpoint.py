@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -167,14 +167,21 @@ class Checkpoint:
             return None
 
     def tokenizer(self, **options: Any) -> Any:
-        directory = self._model.checkpoint_directory()
-        files = (
-            view_without_code(directory)
-            if directory
-            else self._staged("tokenizer.json", "tokenizer_config.json")
-        )
-        with files as folder:
+        with self._tokenizer_files() as folder:
             return tokenizer_in(folder, self.path, **options | {"config": self.config()[0]})
+
+    def tokenizer_as_saved(self) -> Any:
+        """That of tokenizer.json, whose steps transformers 5 may replace; or None."""
+        with self._tokenizer_files() as folder:
+            file = os.path.join(folder, "tokenizer.json")
+            if not os.path.exists(file):
+                return None
+            return self._transformers.PreTrainedTokenizerFast(tokenizer_file=file)
+
+    def _tokenizer_files(self) -> AbstractContextManager[str]:
+        if directory := self._model.checkpoint_directory():
+            return view_without_code(directory)
+        return self._staged("tokenizer.json", "tokenizer_config.json")
 
     def model_class(self, config: Any) -> Any:
         """The class that saved the model, or else its language model, or else its base."""

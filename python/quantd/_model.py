@@ -115,8 +115,9 @@ class Model:
                 self._work(waiting)
             finally:
                 waiting.drop()
-        for worker in workers:
-            worker.result()
+        # A worker left in this frame would form a cycle with its error, and keep the files open.
+        while workers:
+            workers.pop().result()
 
     def _work(self, waiting: _Queue) -> None:
         try:

@@ -7,13 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from quantd._checkpoint import Checkpoint, resolve_class
 from quantd._errors import Error
 from quantd._frameworks import import_extra
 from quantd._model import Base
 
-HUB_NAME = re.compile(r"(hf://)?(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)")
+HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)")
+HUB_URI = re.compile(
+    r"hf://(?!(?:datasets|spaces|kernels|buckets)/)(?:models/)?"
+    r"(?P<repository>\w[\w.-]*(?:/[\w.-]+)?)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>.*))?"
+)
 HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only")
 HUB_WEIGHTS = ("*.qz", "*.hct", "*.safetensors")
 HUB_FILES = (*HUB_WEIGHTS, "*.json", "*.txt", "*.model", "*.jinja")
@@ -28,7 +34,20 @@ def locate(name: str | os.PathLike[str], options: dict[str, Any]) -> Path:
     hub_options = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
     subfolder, gguf_file = options.pop("subfolder", ""), options.pop("gguf_file", None) or ""
     on_hub = HUB_NAME.fullmatch(name) if isinstance(name, str) else None
-    if on_hub and (on_hub[1] or not os.path.exists(on_hub["owner"])):
+    if on_hub and os.path.exists(on_hub["owner"]):
+        on_hub = None
+    if isinstance(name, str) and name.startswith("hf://"):
+        on_hub = HUB_URI.fullmatch(name)
+        if not on_hub:
+            raise Error(f"{name}: name a model, as in hf://ORG/NAME", "invalid_request")
+        if on_hub["revision"]:
+            hub_options["revision"] = unquote(on_hub["revision"])
+        path = on_hub["path"] or ""
+        if path.endswith((".gguf", ".qz", ".safetensors")):
+            gguf_file = path
+        else:
+            subfolder = os.path.join(path, subfolder)
+    if on_hub:
         # The other parts of a split GGUF differ only in their number.
         parts = re.sub(r"-\d{5}-of-", "-*-of-", glob.escape(gguf_file))
         wanted = [os.path.join(subfolder, each) for each in ([parts] if parts else HUB_FILES)]

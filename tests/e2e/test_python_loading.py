@@ -1,5 +1,6 @@
 """`quantd.safe_open` and `load_file` into numpy. tests/interop has PyTorch."""
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -254,12 +255,30 @@ def test_refusals_have_a_code_and_a_remedy(quantd, weights):
     assert refusal(lambda: model.get_tensor("big.weight")).startswith("wrong_state: ")
 
 
-def test_closing_frees_the_descriptors(quantd, packed):
+@pytest.fixture
+def no_collector():
+    """It would close what earlier tests left open, and hide a file that only a cycle holds."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_closing_frees_the_descriptors(quantd, packed, no_collector):
     before = os.listdir("/proc/self/fd")
     with quantd.safe_open(packed, "np") as model:
         model.get_tensor("big.weight")
         assert len(os.listdir("/proc/self/fd")) > len(before)
     assert os.listdir("/proc/self/fd") == before
+
+
+def test_a_failed_load_frees_its_descriptors(quantd, packed, no_collector):
+    """It is repeated so that each of the threads gets to meet the damage."""
+    flip_byte(packed, packed.stat().st_size * 7 // 16)
+    before = os.listdir("/proc/self/fd")
+    for _ in range(50):
+        with pytest.raises(quantd.Error, match="checksum mismatch"):
+            quantd.load_file(packed, "np", threads=4)
+        assert os.listdir("/proc/self/fd") == before
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")

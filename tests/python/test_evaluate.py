@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 
 import quantd
-from quantd.runner import divergence, network, onednn
+from quantd.runner import divergence, in_transformers, network, onednn
 from quantd.runner.evaluate import check_reference, evaluate
 from support import checkpoints, models, plain_loop, tiny, tiny_tokenizers
 
@@ -332,6 +333,26 @@ def test_a_folder_runs_in_its_own_runtime(daemon, run_here, saved, codec, runtim
     tiny_tokenizers.save("qwen3", Path("packed"))
     [finding] = run_here(evaluate, saved("llama"), candidate="packed", runtime="native")["findings"]
     assert finding["diagnosis"] == "tokenizer_differs" and f"{runtime} gives [" in finding["detail"]
+
+
+def test_a_runtime_may_follow_tokenizer_json_where_transformers_does_not(
+    run_here, llama, monkeypatch
+):
+    """transformers 5 builds this class's splitter itself. llama.cpp reads the file's."""
+    settings = Path(llama, "tokenizer_config.json")
+    named = {"tokenizer_class": "GPT2Tokenizer"}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | named))
+    saved = tokenizers.Tokenizer.from_file(f"{llama}/tokenizer.json")
+    steps = tokenizers.pre_tokenizers
+    saved.pre_tokenizer = steps.Sequence([steps.Split("e", "isolated"), saved.pre_tokenizer])
+    saved.save(f"{llama}/tokenizer.json")
+    monkeypatch.setattr(
+        in_transformers.FolderTokenizer, "tokenize", lambda _, text: saved.encode(text.text).ids
+    )
+    answer = run_here(evaluate, llama, candidate=llama, runtime="native")
+    assert not answer["findings"]
+    is_noted = any("tokenizer.json does" in note for note in answer["notes"])
+    assert is_noted == (not transformers.__version__.startswith("4."))
 
 
 def test_auto_runs_by_layer_what_does_not_fit_whole(run_here, llama):

@@ -164,7 +164,7 @@ def test_a_repository_comes_from_the_hub_s_cache(daemon, llama):
     (repository / "refs/main").write_text(commit)
     daemon.run("compress", llama, repository / "snapshots" / commit)
     expected = answer(quantd.from_pretrained(llama))
-    for name in ("someone/packed", "hf://someone/packed"):
+    for name in ("someone/packed", "hf://someone/packed", "hf://models/someone/packed@main/"):
         found = quantd.from_pretrained(name, cache_dir="cache", local_files_only=True)
         assert torch.equal(answer(found), expected)
 

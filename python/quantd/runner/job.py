@@ -133,10 +133,14 @@ class Job:
             start, end = self._span
             self.send({"progress": start + (end - start) * share_of_step})
 
+    def memory_shortage(self, size: int, purpose: str) -> str | None:
+        if size <= self.memory_bytes:
+            return None
+        return (
+            f"{purpose} takes {size_label(size)}, and the setting memory_mib allows "
+            f"{size_label(self.memory_bytes)}"
+        )
+
     def require_memory(self, size: int, purpose: str, remedy: str) -> None:
-        if size > self.memory_bytes:
-            raise Error(
-                f"{purpose} takes {size_label(size)}, and the setting memory_mib allows "
-                f"{size_label(self.memory_bytes)}; raise that, or {remedy}",
-                "no_memory",
-            )
+        if shortage := self.memory_shortage(size, purpose):
+            raise Error(f"{shortage}; raise that, or {remedy}", "no_memory")

@@ -68,21 +68,31 @@ def _choice_for(candidate: str) -> Choice | None:
     return PACKED if settings.get("quant_method") == "compressed-tensors" else None
 
 
-def _require(job: Job, reference: Network, windows: Windows, choice: Choice | None) -> Choice:
+class Obstacle(NamedTuple):
+    cause: str
+    remedy: str | None
+    code: str
+
+    def describe(self, *alternatives: str) -> str:
+        remedies = ", or ".join(filter(None, [self.remedy, *alternatives]))
+        return f"{self.cause}; {remedies}" if remedies else self.cause
+
+
+def _obstacle(
+    job: Job, reference: Network, windows: Windows, choice: Choice | None
+) -> Obstacle | None:
     assert job.candidate
-    instead = "use --runtime reference"
     if choice is None or not (reference.is_causal or choice.runs_encoders):
-        raise Error(f"{job.candidate} is for none of the native runtimes; {instead}", "unsupported")
+        return Obstacle(f"{job.candidate} is for none of the native runtimes", None, "unsupported")
     if not importlib.util.find_spec(choice.library):
         command = f"{sys.executable} -m pip install {choice.package}"
-        raise Error(
-            f"{choice.library} is not installed; run `{command}`, or {instead}", "no_runner"
-        )
+        return Obstacle(f"{choice.library} is not installed", f"run `{command}`", "no_runner")
     stored = sum(file.stat().st_size for file in files_of(job.candidate))
     weights = weight_bytes(reference.model) if choice.holds_floats else stored
     logits = 4 * windows.tokens.shape[1] * reference.head_size
-    job.require_memory(weights + 2 * logits, f"running {job.candidate} in {choice.name}", instead)
-    return choice
+    purpose = f"running {job.candidate} in {choice.name}"
+    shortage = job.memory_shortage(weights + 2 * logits, purpose)
+    return Obstacle(shortage, "raise that", "no_memory") if shortage else None
 
 
 def load_native(job: Job, reference: Network, windows: Windows) -> Native | None:
@@ -91,35 +101,48 @@ def load_native(job: Job, reference: Network, windows: Windows) -> Native | None
     if job.runtime == NAME_OF_REFERENCE:
         return None
     with blaming_candidate("reading its config"):
-        found = _choice_for(job.candidate)
-    try:
-        choice = _require(job, reference, windows, found)
-    except Error as obstacle:
-        if job.runtime == "native":
-            raise
-        if found:
-            cause = str(obstacle).rpartition(", or ")[0] or obstacle
-            job.note(f"{found.name} did not run it: {cause}")
+        choice = _choice_for(job.candidate)
+    obstacle = _obstacle(job, reference, windows, choice)
+    if obstacle and job.runtime == "native":
+        raise Error(obstacle.describe("use --runtime reference"), obstacle.code)
+    if choice and obstacle:
+        job.note(f"{choice.name} did not run it: {obstacle.describe()}")
+    if obstacle or not choice:
         return None
     module = importlib.import_module(f"quantd.runner.{choice.module}")
     with blaming_candidate(choice.name):
         native: Native = module.Runtime(job, reference, windows.tokens.shape[1])
-        for passage in windows.passages:
-            job.report(0)
-            _compare_tokens(native, passage, reference)
+        _compare_tokens(job, native, windows.passages, reference)
     return native
 
 
-def _compare_tokens(native: Native, passage: Passage, reference: Network) -> None:
-    expected, found = passage.tokens, native.tokenize(passage)
-    if found == expected:
-        return
+def _compare_tokens(job: Job, native: Native, passages: list[Passage], reference: Network) -> None:
+    saved = None
+    for passage in passages:
+        job.report(0)
+        found = native.tokenize(passage)
+        if found == passage.tokens:
+            continue
+        saved = saved or reference.checkpoint.tokenizer_as_saved()
+        options = {"add_special_tokens": passage.adds_special, "verbose": False}
+        if not saved or found != saved.encode(passage.text, **options):
+            raise _difference(native, passage.tokens, found, reference)
+    if saved:
+        job.note(
+            f"{native.name} splits the text as the reference's tokenizer.json does, and this "
+            "transformers does not; both models were given the tokens of transformers"
+        )
+
+
+def _difference(
+    native: Native, expected: list[int], found: list[int], reference: Network
+) -> Finding:
     pairs = enumerate(zip(expected, found, strict=False))
     at = next(
         (at for at, (ours, theirs) in pairs if ours != theirs), min(len(found), len(expected))
     )
     text = reference.checkpoint.tokenizer().decode(expected[max(at - 2, 0) : at + 4])
-    raise Finding(
+    return Finding(
         "tokenizer_differs",
         f"at token {at:,} of the text, near {text!r}, {native.name} gives {found[at : at + 4]} "
         f"and the reference {expected[at : at + 4]}",
