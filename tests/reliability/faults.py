@@ -2,12 +2,16 @@
 
 import itertools
 import random
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from reliability.jobs import Job, make_jobs, remove, run
+from reliability.choice import choose_jobs
+from reliability.jobs import Job, remove
 from support import models
 from support.daemon import BUILD, eventually
 from support.faulty import FaultyDaemon
+from support.mocking import mock_python
 
 # With the error codes that each may end in.
 KINDS = {
@@ -53,12 +57,19 @@ class Trial:
 
     def fires(self, job: Job, kind: str, nth: int) -> bool:
         remove(self.output)
+        self.output = job.output_in(self.output.parent)
+        job.prepare(self.output)
         if job.files:
             with self.daemon.connect() as connection:
-                run(connection, self.old.params(self.output))
+                self.old.leave_at(connection, self.output)
         params = job.params(self.output, force=True) | {"key": str(next(self.keys))}
         with self.daemon.fault(kind, nth):
-            ended = self.insist(kind, "wait", job=self.insist(kind, "submit", **params)["job"])
+            reply = self.ask("submit", **params)
+            if "result" in reply:
+                self.insist(kind, "wait", job=reply["result"]["job"])
+        # A full disk lasts, so it may refuse the job however often that is sent.
+        assert "result" in reply or reply["error"]["data"]["code"] in KINDS[kind], reply
+        ended = self.insist(kind, "wait", job=self.insist(kind, "submit", **params)["job"])
         if ended["state"] != "done":
             assert ended["error"]["code"] in KINDS[kind], ended["error"]
             assert list(self.output.parent.iterdir()) == [self.output] * bool(job.files)
@@ -71,27 +82,27 @@ class Trial:
         return self.daemon.fired()
 
 
-def faults(folder: Path, names: list[str] | None, skip: dict[str, int], build: Path = BUILD) -> str:
+def sweep(jobs: list[Job], skip: dict[str, int], fires: Callable[[Job, str, int], bool]) -> str:
     """`skip` gives, by kind, the average number of values of n to each one that is tried."""
-    jobs, chance, tried = (
-        make_jobs(folder, rows=8, layers=2),
-        random.Random(1),
-        dict.fromkeys(KINDS, 0),
-    )
-    with FaultyDaemon(folder, build, parent=folder) as daemon:
-        trial = Trial(daemon, folder, jobs[0])
-        for job, kind in itertools.product(jobs, KINDS):
-            nth, step = 0, skip.get(kind, 1)
-            while not names or job.name in names:
-                nth += chance.randrange(1, 2 * step)
-                try:
-                    if not trial.fires(job, kind, nth):
-                        break
-                except AssertionError as error:
-                    raise AssertionError(f"{job.name}: {kind} {nth}: {error}") from error
-                tried[kind] += 1
+    chance, tried = random.Random(1), Counter()
+    for job, kind in itertools.product(jobs, KINDS):
+        nth, step = 0, skip.get(kind, 1)
+        while True:
+            nth += chance.randrange(1, 2 * step)
+            try:
+                if not fires(job, kind, nth):
+                    break
+            except AssertionError as error:
+                raise AssertionError(f"{job.name}: {kind} {nth}: {error}") from error
+            tried[kind] += 1
+    counts = ", ".join(f"{count:,} ({kind})" for kind, count in tried.items())
+    return f"no crash, leak, debris or wrong result in {len(jobs)} jobs, with {counts}"
+
+
+def faults(folder: Path, names: list[str] | None, skip: dict[str, int], build: Path = BUILD) -> str:
+    jobs, old = choose_jobs(folder, names, rows=8, layers=2)
+    with FaultyDaemon(folder, build, parent=folder, python=mock_python(folder)) as daemon:
+        found = sweep(jobs, skip, Trial(daemon, folder, old).fires)
         eventually(lambda: not list((daemon.state / "journals").iterdir()), "the journals to go")
-    assert all(tried.values()), tried
-    return "no crash, leak, debris or wrong result in " + ", ".join(
-        f"{count:,} ({kind})" for kind, count in tried.items()
-    )
+    assert all(f"({kind})" in found for kind in KINDS), found
+    return found

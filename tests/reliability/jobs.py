@@ -1,5 +1,6 @@
 """Jobs of every kind and codec, and what each must leave behind."""
 
+import json
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from support import calibrations, checkpoints, ggufs, models
 from support.daemon import Connection, Daemon
+from support.mocking import EVALUATION
 from support.models import gaussian
 
 ENDED = ("done", "failed", "cancelled")
@@ -22,9 +24,10 @@ class Job:
     candidate: Path | None = None
     files: dict | None = None
     rows: list | None = None
+    evaluation: list = field(default_factory=list)
 
     def params(self, output: Path, **options: object) -> dict:
-        writes = self.kind.endswith("compress")
+        writes = self.kind in ("compress", "decompress", "calibrate")
         second = {"destination": output} if writes else {"candidate": self.candidate}
         return {
             "kind": self.kind,
@@ -32,13 +35,37 @@ class Job:
             "options": self.options | options,
         } | second
 
+    def output_in(self, folder: Path, name: str = "output") -> Path:
+        """With the suffix of the job's name, as that picks the format of a calibration."""
+        return folder / (name + Path(self.name).suffix)
+
+    def prepare(self, output: Path) -> None:
+        """Does what must come before the job is submitted."""
+
+    def leave_at(self, connection: Connection, output: Path) -> None:
+        """Makes this job's output, under a name whose suffix it might refuse."""
+        run(connection, self.params(output.with_suffix("")))
+        output.with_suffix("").rename(output)
+
+    def learn(self, daemon: Daemon, job: int, output: Path) -> None:
+        self.rows, self.evaluation = rows_of(daemon, job), evaluation_of(daemon, job)
+        self.files = models.digests(output) if output.exists() else None
+
     def assert_right(self, daemon: Daemon, job: int, output: Path) -> None:
+        assert evaluation_of(daemon, job) == self.evaluation, self.name
         assert rows_of(daemon, job) == self.rows, self.name
         assert self.files is None or models.digests(output) == self.files, self.name
 
 
 def rows_of(daemon: Daemon, job: int) -> list:
-    return [row[1:] for row in daemon.sql("SELECT * FROM results WHERE job_id = ?", job)]
+    """A runner's finding is filed under the output's name, which differs between runs."""
+    rows = daemon.sql("SELECT diagnosis, * FROM results WHERE job_id = ?", job)
+    return [row[3:] if row[0] == "diverges" else row[2:] for row in rows]
+
+
+def evaluation_of(daemon: Daemon, job: int) -> list:
+    queries = (f"SELECT * FROM {view} WHERE job_id = ?" for view in ("evaluations", "layer_errors"))
+    return [row[1:] for query in queries for row in daemon.sql(query, job)]
 
 
 def remove(path: Path) -> None:
@@ -51,8 +78,8 @@ def run(connection: Connection, params: dict) -> dict:
     return connection.call("wait", job=connection.call("submit", **params)["job"])
 
 
-def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
-    """Each is run once, undisturbed, to learn its right results."""
+def plain_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
+    """Those that run no model. One may read the output of an earlier one, at `folder / name`."""
     tensors = {
         f"l{i}.weight": gaussian(rows if i % 2 == 0 else 8, 512, seed=i) for i in range(layers)
     }
@@ -128,12 +155,48 @@ def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
         Job("check", "check", folder / "tq4"),
         Job("diagnose", "verify", source, {}, broken),
     ]
-    with Daemon() as daemon, daemon.connect() as connection:
+    return jobs
+
+
+def runner_jobs(folder: Path) -> list[Job]:
+    """The mock runner does what each one's text says. They read the models of `plain_jobs`."""
+
+    def text(name: str, **steps: object) -> dict:
+        path = folder / f"{name}.steps"
+        path.write_text(json.dumps({"print": '{"progress": 0.5}'} | steps, default=str))
+        return {"text": str(path)}
+
+    finding = {"diagnosis": "diverges", "detail": "a little", "warns": True}
+    evaluates = text("evaluates", answer={"findings": [finding], "evaluation": EVALUATION})
+    inputs = calibrations.for_matrices(ggufs.llama_tensors(1, 32))
+    answer = {"calibration": {"tokens": 1024, "context": 512}}
+    moments = calibrations.save(folder / "llama-moments", inputs, 16)
+    calibrates = text("calibrates", write=moments, answer=answer)
+    source, llama = folder / "source", folder / "llama"
+    return [
+        Job("evaluate", "evaluate", source, evaluates, source),
+        Job("gated", "compress", source, {"codec": "tq4", "max_kl": 0.1} | evaluates),
+        Job("calibrate", "calibrate", llama, calibrates),
+        Job("importance.gguf", "calibrate", llama, calibrates),
+    ]
+
+
+def run_undisturbed(jobs: list[Job], wanted: list[Job], folder: Path, **settings: object) -> None:
+    """Learns the right results of the jobs wanted, and of those whose outputs they read."""
+    needed = {str(folder / job.name) for job in wanted}
+    for job in reversed(jobs):
+        if str(folder / job.name) in needed:
+            needed |= set(map(str, (job.source, job.candidate, *job.options.values())))
+    with Daemon(**settings) as daemon, daemon.connect() as connection:
         for job in jobs:
-            ended = run(connection, job.params(folder / job.name))
-            assert ended["verdict"] in (
-                ("fail",) if job.candidate == broken else ("pass", "warn")
-            ), ended
-            job.rows = rows_of(daemon, ended["job"])
-            job.files = models.digests(folder / job.name) if (folder / job.name).exists() else None
+            if str(output := folder / job.name) in needed:
+                ended = run(connection, job.params(output))
+                expected = ("fail",) if job.name == "diagnose" else ("pass", "warn")
+                assert ended["verdict"] in expected, ended
+                job.learn(daemon, ended["job"], output)
+
+
+def make_jobs(folder: Path, rows: int, layers: int) -> list[Job]:
+    jobs = plain_jobs(folder, rows, layers)
+    run_undisturbed(jobs, jobs, folder)
     return jobs

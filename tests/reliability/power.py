@@ -4,14 +4,17 @@ and as they were last synced. Then a daemon is started on each state that a cut 
 import os
 import random
 import socket
+import socketserver
 import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from reliability.jobs import Job, make_jobs, remove, run
+from reliability.choice import choose_jobs
+from reliability.jobs import Job, remove
 from support import models
 from support.daemon import BUILD, Daemon
+from support.mocking import mock_python
 
 # By inode: a file's bytes, or a directory's entries, each with its inode and whether it is one too.
 Disk = dict[int, bytes | dict[str, tuple[int, bool]]]
@@ -21,11 +24,12 @@ class Recorder:
     def __init__(self, root: Path, address: Path) -> None:
         self.root, self.pinned = root, {}
         self.synced: Disk = self.as_it_stands()
-        self.steps: list[tuple[Disk, Disk, bool]] = []
-        self.accepted = False
-        self.listener = socket.create_server(str(address), family=socket.AF_UNIX)
-        self.thread = threading.Thread(target=self.serve)
-        self.thread.start()
+        self.steps: list[tuple[Disk, Disk, int]] = []
+        self.promises = 0  # how many jobs were accepted, or parts reported as done
+        self.lock = threading.Lock()
+        remove(address)
+        self.server = socketserver.ThreadingUnixStreamServer(str(address), self.serve)
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
     def record(self, path: Path, disk: Disk) -> tuple[int, bool]:
         descriptor = os.open(path, os.O_RDONLY)
@@ -40,7 +44,8 @@ class Recorder:
         disk[inode] = {}
         for name in os.listdir(self.pinned[inode]):
             try:
-                if not name.endswith("-shm"):
+                # A runner's links are made anew for each run.
+                if not name.endswith("-shm") and not (path / name).is_symlink():
                     disk[inode][name] = self.record(path / name, disk)
             except FileNotFoundError:
                 continue
@@ -52,20 +57,22 @@ class Recorder:
         return disk
 
     def step(self, syncing: Path | None) -> None:
-        accepted, now = self.accepted, self.as_it_stands()
-        self.steps.append((dict(self.synced), now, accepted))
+        promises, now = self.promises, self.as_it_stands()
+        self.steps.append((dict(self.synced), now, promises))
         if syncing:
             inode = syncing.stat().st_ino
             self.synced[inode] = now[inode]
 
-    def serve(self) -> None:
-        with self.listener, self.listener.accept()[0] as connection, connection.makefile() as paths:
+    def serve(self, connection: socket.socket, *_: object) -> None:
+        with connection.makefile() as paths:
             for path in paths:
-                self.step(Path(path.rstrip("\n")))
+                with self.lock:
+                    self.step(Path(path.rstrip("\n")))
                 connection.send(b".")
 
     def close(self) -> None:
-        self.thread.join()
+        self.server.shutdown()
+        self.server.server_close()
         self.step(None)
         for descriptor in self.pinned.values():
             os.close(descriptor)
@@ -80,30 +87,12 @@ def restore(path: Path, inode: int, pick: Callable[[int, bool], bytes | dict]) -
             (path / name).write_bytes(pick(entry, False))
 
 
-def cut_and_restart(job: Job, old: Job, root: Path, mixes: int, chance: random.Random) -> int:
-    output, address = root / "outputs/output", root.parent / "syncs.sock"
-    flags = ("--state-dir", root / "state")
-    remove(root)
-    remove(address)
-    output.parent.mkdir(parents=True)
-    with Daemon(flags=flags) as daemon, daemon.connect() as connection:
-        run(connection, old.params(output))
-    recorder = Recorder(root, address)
-    faulty = {"program": BUILD / "tests/quantd-faulty", "environment": {"QUANTD_SYNCS": address}}
-    with (
-        Daemon(flags=flags, checkpoint_seconds=0, **faulty) as daemon,
-        daemon.connect() as connection,
-    ):
-        number = connection.call("submit", **job.params(output, force=True))["job"]
-        recorder.accepted = True
-        connection.call("wait", job=number)
-    recorder.close()
-
+def cuts(recorder: Recorder, mixes: int, chance: random.Random) -> Iterator[int]:
+    """Puts each state that a cut could leave in place, and gives the promises made by then."""
     # What survives without a sync: nothing, only names, or a random part of each.
-    fates = [lambda _: False, lambda is_directory: is_directory] + [
-        lambda _: chance.random() < 0.5
-    ] * mixes
-    for synced, now, accepted in recorder.steps:
+    fates = [lambda _: False, lambda is_directory: is_directory]
+    fates += [lambda _: chance.random() < 0.5] * mixes
+    for synced, now, promises in recorder.steps:
         for survives in fates:
 
             def pick(
@@ -115,33 +104,55 @@ def cut_and_restart(job: Job, old: Job, root: Path, mixes: int, chance: random.R
                 disk = disks[survives(is_directory) and inode in disks[1]]
                 return disk.get(inode, {} if is_directory else b"")
 
-            remove(root)
-            root.mkdir()
-            restore(root, recorder.top, pick)
-            assert not output.exists() or models.digests(output) in (old.files, job.files)
-            with Daemon(flags=flags) as daemon, daemon.connect() as connection:
-                daemon.database = root / "state/quantd.db"
-                if not accepted and not daemon.sql("SELECT 1 FROM jobs WHERE job_id = ?", number):
-                    assert models.digests(output) == old.files
-                    continue
-                ended = connection.call("wait", job=number)
-                assert ended["state"] == "done", (job.name, ended["error"])
-                job.assert_right(daemon, number, output)
-                assert list(output.parent.iterdir()) == [output], job.name
-    return len(recorder.steps) * len(fates)
+            remove(recorder.root)
+            recorder.root.mkdir()
+            restore(recorder.root, recorder.top, pick)
+            yield promises
+
+
+def cut_and_restart(job: Job, old: Job, root: Path, mixes: int, chance: random.Random) -> int:
+    output, address = job.output_in(root / "outputs"), root.parent / "syncs.sock"
+    settings = {"flags": ("--state-dir", root / "state"), "python": mock_python(root.parent)}
+    remove(root)
+    output.parent.mkdir(parents=True)
+    job.prepare(output)
+    with Daemon(**settings) as daemon, daemon.connect() as connection:
+        old.leave_at(connection, output)
+    recorder = Recorder(root, address)
+    faulty = {"program": BUILD / "tests/quantd-faulty", "environment": {"QUANTD_SYNCS": address}}
+    with (
+        Daemon(checkpoint_seconds=0, **settings, **faulty) as daemon,
+        daemon.connect() as connection,
+    ):
+        number = connection.call("submit", **job.params(output, force=True))["job"]
+        recorder.promises = 1
+        connection.call("wait", job=number)
+    recorder.close()
+
+    count = 0
+    for accepted in cuts(recorder, mixes, chance):
+        count += 1
+        assert not output.exists() or models.digests(output) in (old.files, job.files)
+        with Daemon(**settings) as daemon, daemon.connect() as connection:
+            daemon.database = root / "state/quantd.db"
+            if not accepted and not daemon.sql("SELECT 1 FROM jobs WHERE job_id = ?", number):
+                assert models.digests(output) == old.files
+                continue
+            ended = connection.call("wait", job=number)
+            assert ended["state"] == "done", (job.name, ended["error"])
+            job.assert_right(daemon, number, output)
+            assert list(output.parent.iterdir()) == [output], job.name
+    return count
 
 
 def power(folder: Path, names: list[str] | None, mixes: int) -> str:
-    jobs, chance = make_jobs(folder, rows=600, layers=3), random.Random(1)
-    chosen = [job for job in jobs if job.files and (not names or job.name in names)]
-    one_file = next(job for job in jobs if job.name == "one-file")
-    cuts = sum(
-        cut_and_restart(
-            job, jobs[2] if job is not one_file else one_file, folder / "disk", mixes, chance
-        )
+    jobs, old = choose_jobs(folder, names, rows=600, layers=3)
+    chosen, chance = [job for job in jobs if job.files or job.evaluation], random.Random(1)
+    count = sum(
+        cut_and_restart(job, job if job.name == "one-file" else old, folder / "disk", mixes, chance)
         for job in chosen
     )
     return (
-        f"{cuts:,} cuts in {len(chosen)} jobs: the output was always whole or absent, "
+        f"{count:,} cuts in {len(chosen)} jobs: the output was always whole or absent, "
         "and every accepted job finished right"
     )

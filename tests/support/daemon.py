@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,25 @@ def eventually(condition: Callable[[], Any], what: str) -> Any:
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.005)
     return value
+
+
+def has_ended(pid: int) -> bool:
+    """Its sockets and locks last until every thread is gone or a zombie, which is a moment after
+    /proc has stopped listing its descriptors."""
+    try:
+        is_zombie = "(zombie)" in Path(f"/proc/{pid}/status").read_text()
+        return is_zombie and os.listdir(f"/proc/{pid}/task") == [str(pid)]
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def listen(path: Path | str) -> socket.socket:
+    """A socket with no daemon behind it."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.settimeout(PATIENCE)
+    listener.bind(str(path))
+    listener.listen()
+    return listener
 
 
 class Connection:
@@ -97,6 +116,10 @@ class Daemon:
             shutil.rmtree(self.home)
 
     def start(self, **popen: Any) -> None:
+        self.launch(**popen)
+        eventually(self.answers, "the daemon to start")
+
+    def launch(self, **popen: Any) -> None:
         config = self.home / "quantd.yaml"
         config.write_text("".join(f"{key}: {value}\n" for key, value in self.settings.items()))
         command = [self.program, "--config", config, "--socket", self.socket]
@@ -110,7 +133,6 @@ class Daemon:
                 **popen,
             )
         self.running = True
-        eventually(self.answers, "the daemon to start")
 
     def answers(self) -> bool:
         assert self.process.poll() is None, self.log.read_text()
@@ -134,6 +156,13 @@ class Daemon:
         self.running = False
         self.process.kill()
         self.process.wait()
+
+    def children(self) -> list[int]:
+        found: list[int] = []
+        for listed in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                found += map(int, listed.read_text().split())
+        return found
 
     def connect(self) -> Connection:
         return Connection(self.socket)

@@ -3,7 +3,6 @@
 import shutil
 import signal
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,13 +56,6 @@ class GpuDaemon(Daemon):
         before = self.log.read_text().count("reloaded the settings")
         self.process.send_signal(signal.SIGHUP)
         eventually(lambda: self.log.read_text().count("reloaded the settings") > before, "a reload")
-
-    def children(self) -> list[int]:
-        found: list[int] = []
-        for listed in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
-            with suppress(FileNotFoundError, ProcessLookupError):
-                found += map(int, listed.read_text().split())
-        return found
 
     def same_as_cpu(self, kind: str, *arguments: Any, device: str = "gpu", status: int = 0) -> dict:
         """Runs the job on the CPU and on `device`, compares all of it, and gives the results."""

@@ -6,6 +6,7 @@ It does what the job's text says: a JSON object whose members are steps, in orde
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -42,6 +43,17 @@ def describe(path):
     )
 
 
+def write(path):
+    """The real runner syncs what it writes, and the trial of power cuts must hear of that."""
+    output = Path(request["output"])
+    output.write_bytes(Path(path).read_bytes())
+    if address := os.environ.get("QUANTD_SYNCS"):
+        with socket.socket(socket.AF_UNIX) as recorder:
+            recorder.connect(address)
+            recorder.sendall(f"{output.resolve()}\n".encode())
+            recorder.recv(1)
+
+
 STEPS = {
     "wait_for": wait_for,
     "describe": describe,
@@ -50,7 +62,7 @@ STEPS = {
     "complain": lambda text: print(text, file=sys.stderr, flush=True),
     "signal": lambda name: os.kill(os.getpid(), signal.Signals[name]),
     "exit": sys.exit,
-    "write": lambda path: Path(request["output"]).write_bytes(Path(path).read_bytes()),
+    "write": write,
     "error": lambda error: send(error=error),
     "answer": lambda answer: send(answer=answer),
 }

@@ -36,20 +36,14 @@ class Machine:
     def __init__(self, pid):
         self.pid = pid
 
+    def inside(self, *command):
+        entered = ["nsenter", "-t", self.pid, "-a", "--root", "--wd"]
+        entered += ["env", "-i", "PATH=/usr/local/bin:/usr/bin:/usr/sbin"]
+        return list(map(str, [*entered, *command]))
+
     def attempt(self, *command):
-        entered = [
-            "nsenter",
-            "-t",
-            self.pid,
-            "-a",
-            "--root",
-            "--wd",
-            "env",
-            "-i",
-            "PATH=/usr/local/bin:/usr/bin:/usr/sbin",
-        ]
         return subprocess.run(
-            list(map(str, [*entered, *command])), capture_output=True, text=True, timeout=PATIENCE
+            self.inside(*command), capture_output=True, text=True, timeout=PATIENCE
         )
 
     def run(self, *command):
@@ -60,10 +54,11 @@ class Machine:
     def show(self, unit, key):
         return self.run("systemctl", "show", "--value", "-p", key, unit)
 
-    def set_up_shared_daemon(self, drop_in):
+    def set_up_shared_daemon(self, drop_in, members=("member",)):
         """Gives its settings file."""
         self.run("systemd-sysusers", "quantd.conf")
-        self.run("systemd-sysusers", "--inline", "m member quantd")
+        for name in members:
+            self.run("systemd-sysusers", "--inline", f"m {name} quantd")
         self.run("systemd-tmpfiles", "--create", "quantd.conf")
         config = self.path("/usr/local/etc/quantd/quantd.yaml")
         config.parent.mkdir(parents=True)
