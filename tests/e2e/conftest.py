@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support import checkpoints, models
 from support.daemon import BUILD
 from support.emulation import Emulation, GpuDaemon
+from support.user import User
 
 pytest.register_assert_rewrite("support.oracle")
 
@@ -25,6 +27,17 @@ def sharded():
 def endless():
     """A terabyte of holes: a job on it runs until the test ends it."""
     return models.save_sparse(Path("endless.safetensors"), {"w": ("F32", [1 << 38])})
+
+
+@pytest.fixture
+def user():
+    for taken in ("/run/quantd/quantd.sock", f"/run/user/{os.geteuid()}/quantd.sock"):
+        if Path(taken).exists():
+            pytest.skip(f"A DAEMON LISTENS ON {taken}, which qctl would use")
+    with tempfile.TemporaryDirectory(prefix="quantd-") as folder:
+        found = User(Path(folder))
+        yield found
+        found.end_all()
 
 
 @pytest.fixture

@@ -212,7 +212,7 @@ def test_the_summary_groups_faults(daemon):
         ] + models.BF16(1)
     paths = save(Path("a.safetensors"), tensors), save(Path("b.safetensors"), spoilt)
     lines = daemon.run("verify", *paths, status=1).stdout.splitlines()
-    assert len(lines) == 6
+    assert len(lines) == 7 and "error of the whole model" in lines[6]
     assert lines[2].startswith(
         "  fail  all 32 k_proj: rows_permuted (likely cause: a reordering for rotary"
     )

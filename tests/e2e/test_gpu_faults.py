@@ -10,19 +10,12 @@ import jsonschema
 import pytest
 
 from support import emulation, models
-from support.daemon import eventually
+from support.daemon import eventually, has_ended
 from support.emulation import MLX, Emulation, devices, refusal
 from support.schema import SCHEMA
 
 FOREVER = 86400
 HANGS = "gave no answer in 1 second and seems to hang"
-
-
-def has_ended(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().split()[2] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True
 
 
 def shut_down(daemon):

@@ -9,7 +9,15 @@ import pytest
 from support import ggufs, models
 from support.daemon import Daemon, eventually
 
-FILES = ["quantd.db", "quantd.db-wal", "quantd.db-shm", "quantd.lock", "last-run", "journals/*"]
+FILES = [
+    "quantd.db",
+    "quantd.db-wal",
+    "quantd.db-shm",
+    "quantd.lock",
+    "quantd.owner",
+    "last-run",
+    "journals/*",
+]
 
 
 @pytest.fixture(scope="module", params=["personal", "confined"])
@@ -69,6 +77,21 @@ def test_as_a_side_file(own, link):
     link(own.database, folder / "config.json")
     assert_refused(own, "compress", folder, "out")
     assert_refused(own, "inspect", folder)
+
+
+@pytest.mark.parametrize("route", ["name", "symlink"])
+def test_the_cache_of_evaluations(own, model, route):
+    cache = own.state / "cache"
+    (cache / "entry").mkdir(parents=True, exist_ok=True)
+    models.save(cache / "entry/result", models.small_tensors())
+    if route == "symlink":
+        os.symlink(cache, "link")
+        cache = Path("link")
+    assert_refused(own, "inspect", cache / "entry/result")
+    assert_refused(own, "compress", cache / "entry", "out")
+    assert_refused(own, "compress", model, cache / "new.qz")
+    assert_refused(own, "compress", model, cache / "entry/result", "--force")
+    assert_refused(own, "compress", model, cache, "--force")
 
 
 def test_in_a_folder(own, model):

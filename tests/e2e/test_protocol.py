@@ -68,11 +68,19 @@ def test_every_method_keeps_to_the_schema(daemon, model, endless, sanitized):
         daemon.run("compress", model, "joined.qz", "--part", "1/1", "--parts", "parts")
         call("assemble", parts=str(Path("parts").absolute()), options={"force": True})
         call("wait")
+        steps = [
+            {"kind": "compress", "source": model, "destination": model + ".qz"},
+            {"kind": "check", "source": model + ".qz", "after": [0], "priority": -1},
+        ]
+        call("batch", file=model + ".yaml", steps=steps, dry_run=True)
+        last = call("batch", file=model + ".yaml", steps=steps, after=[before])["steps"][1]["job"]
+        call("submit", kind="check", source=model + ".qz", after=[last])
+        assert call("wait")["after"] == [last]
         call("inspect", model=model)
         call("inspect", model=model, tensor="model.norm.weight", against=model)
         call("query", sql=MANY_ROWS.format("LIMIT 30000"))
         job = call("submit", kind="verify", source=endless, candidate=endless, priority=2)["job"]
-        for method in ("status", "formats", "jobs", "show", "pause", "resume"):
+        for method in ("status", "metrics", "formats", "jobs", "show", "pause", "resume"):
             call(method)
         connection.send("watch", job=job)
         assert call("hello")  # a watch does not hold up the requests behind it
@@ -143,7 +151,7 @@ GARBAGE = {
     "deep": (b"[" * 100_000 + b"\n", -32700),
     "batch": (b'[{"jsonrpc": "2.0", "id": 1, "method": "hello"}]\n', -32600),
     "no version": (b'{"id": 1, "method": "hello"}\n', -32600),
-    "oversized": (b'{"a": "' + b"x" * (3 << 20), -32600),
+    "oversized": (b'{"a": "' + b"x" * (5 << 20), -32600),
 }
 
 

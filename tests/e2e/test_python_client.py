@@ -86,6 +86,14 @@ def test_every_command_and_option_of_the_table_is_in_python(quantd, daemon):
         quantd.compress("a", "b", codek="mlx")
 
 
+def test_quantize_convert_and_junit(quantd, model):
+    assert quantd.quantize(model, "m.qz", codec="tq4").kind == "compress"
+    assert quantd.convert(model, "r.qz", recipe={"codec": "tq4"}).summary["relative_mse"] > 0
+    with pytest.raises(quantd.Error, match="q4_k_m"):
+        quantd.convert(model, "m.gguf")
+    assert quantd.results(junit=True).count("<testcase ") == len(quantd.results())
+
+
 def test_a_new_kind_and_option_need_no_other_edit(quantd):
     table = json.loads((BUILD / "python/quantd/client/commands.json").read_text())
     check = next(command for command in table if command["name"] == "check")
@@ -378,3 +386,15 @@ def test_a_notebook_gets_one_display_that_is_updated(quantd, endless, monkeypatc
         quantd.check(endless)
     assert "% of 1.1 TB" in shown[-2] and shown[-1] == ""
     assert quantd.show().state == "cancelled"
+
+
+def test_a_batch_and_a_job_that_comes_after_another(quantd, model):
+    first = quantd.compress(model, "a.qz", detach=True)
+    second = quantd.verify(model, "a.qz", after=[first])
+    assert (second.verdict, second.json["after"]) == ("pass", [first.id])
+    Path("b.yaml").write_text(f"model: {model}\nsteps:\n  - compress: b.qz\n  - verify: all\n")
+    outcome = quantd.batch("b.yaml")
+    assert [(row["name"], row["result"]) for row in outcome["outputs"]] == [("b.qz", "pass")]
+    assert {step["action"] for step in quantd.batch("b.yaml", dry_run=True)["steps"]} == {
+        "up_to_date"
+    }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.daemon import Daemon, eventually
+from support.daemon import Daemon, eventually, has_ended
 
 MIB = 1 << 20
 COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n {}) "
@@ -22,14 +22,6 @@ def error_of(daemon, sql):
         connection.send("query", sql=sql)
         error = connection.reply()["error"]
     return error["data"]["code"], error["message"]
-
-
-def query_processes(daemon):
-    found = []
-    for children in Path(f"/proc/{daemon.process.pid}/task").glob("*/children"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found += map(int, children.read_text().split())
-    return found
 
 
 @contextlib.contextmanager
@@ -47,7 +39,7 @@ def memory_stays_bounded(daemon, sanitized):
     def sample():
         nonlocal largest
         while not done.wait(0.005):
-            largest = max(largest, sum(map(peak, query_processes(daemon))))
+            largest = max(largest, sum(map(peak, daemon.children())))
 
     sampler = threading.Thread(target=sample)
     sampler.start()
@@ -168,22 +160,18 @@ def test_the_time_limit(sql):
     with Daemon(query_seconds=1) as own:
         code, message = error_of(own, sql)
         assert code == "limit_exceeded" and "query_seconds" in message
-        assert query_processes(own) == []
+        assert own.children() == []
 
 
 def test_a_query_dies_alone_and_never_outlives_the_daemon():
-    def is_running(pid):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return "zombie" not in Path(f"/proc/{pid}/status").read_text()
-
     with Daemon() as own, own.connect() as connection:
         connection.send("query", sql=ENDLESS + "SELECT count(*) FROM n")
-        os.kill(eventually(lambda: query_processes(own), "the query")[0], signal.SIGKILL)
+        os.kill(eventually(own.children, "the query")[0], signal.SIGKILL)
         assert "was killed" in connection.reply()["error"]["message"]
         connection.send("query", sql=ENDLESS + "SELECT count(*) FROM n")
-        [pid] = eventually(lambda: query_processes(own), "the next query")
+        [pid] = eventually(own.children, "the next query")
         own.kill()
-        eventually(lambda: not is_running(pid), "the query to end")
+        eventually(lambda: has_ended(pid), "the query to end")
 
 
 @pytest.mark.extended

@@ -272,5 +272,7 @@ def test_a_lossy_job_that_planned_again_resumes_that_plan(daemon, long_model):
             1,
             4,
         )
-    daemon.run("compress", long_model, "whole.qz", "--codec=tq3")
+    whole = daemon.json("compress", long_model, "whole.qz", "--codec=tq3")["summary"]
+    assert (summary["relative_mse"], summary["cosine"]) == (whole["relative_mse"], whole["cosine"])
+    assert whole["relative_mse"] > 0
     assert models.digests(Path("out.qz")) == models.digests(Path("whole.qz"))

@@ -5,10 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from reliability.choice import CALIBRATED, DELTAS, IN_PARTS, RUNNERS
 from reliability.faults import faults
 from reliability.kills import kills
 from reliability.load import large_database, load
+from reliability.parts import part_faults, part_kills, part_power
 from reliability.power import power
+
+SPARSE = {"allocation": 60, "database allocation": 1500, "open": 40, "stat": 80}
+SPARSE |= {"read": 20, "write": 10, "sync": 4, "full disk": 3}
 
 
 @pytest.fixture
@@ -20,7 +25,7 @@ def folder():
 @pytest.mark.heavy
 @pytest.mark.extended
 def test_kills(folder):
-    assert kills(folder, 60).startswith("60 kills")
+    assert int(kills(folder, None, 60).split()[0]) >= 60
 
 
 def test_faults(folder):
@@ -30,9 +35,32 @@ def test_faults(folder):
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize(
+    "names", [DELTAS, CALIBRATED, RUNNERS, IN_PARTS[:2]], ids=lambda names: names[0]
+)
+def test_faults_with_a_base_a_calibration_a_runner_or_parts(folder, names):
+    assert "no crash" in faults(folder, names, SPARSE)
+
+
+@pytest.mark.heavy
 @pytest.mark.extended
 def test_power_cuts(folder):
-    assert "in 3 jobs" in power(folder, ["lossless", "one-file", "replanned"], mixes=1)
+    names = ["lossless", "one-file", "replanned", "lossy-delta", "calibrated", "gated"]
+    assert "in 6 jobs" in power(folder, names, mixes=1)
+
+
+@pytest.mark.heavy
+def test_kills_of_parts(folder):
+    assert "no byte or result was different" in part_kills(folder, IN_PARTS[:2], 10)
+
+
+def test_faults_in_a_part(folder):
+    assert "(full disk)" in part_faults(folder, ["replanned-assembled"], SPARSE)
+
+
+@pytest.mark.heavy
+def test_power_cuts_in_parts(folder):
+    assert "each assembled right" in part_power(folder, ["replanned-assembled"], mixes=0)
 
 
 def test_load(folder):

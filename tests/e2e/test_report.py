@@ -32,8 +32,8 @@ def browser():
 
 
 @contextmanager
-def report(daemon, browser, *jobs):
-    daemon.run("report", *jobs, "-o", "report.html")
+def report(daemon, browser, *jobs, command="report", status=0):
+    daemon.run(command, *jobs, "-o", "report.html", status=status)
     page, trouble, address = browser.new_page(), [], Path("report.html").absolute().as_uri()
     for event in ("pageerror", "console", "dialog"):
         page.on(event, lambda happened: trouble.append(happened))
@@ -184,3 +184,25 @@ def test_a_comparison_has_a_map_and_no_verdict(daemon, browser):
         assert page.locator("#map td[title]").count() == 7
         assert page.locator("#map td[title^=new]").inner_text() == "+"
         assert names(page)[:2] == list(moved)
+
+
+@pytest.mark.extended
+def test_a_batch(browser, tmp_path):
+    save(Path("m.safetensors"), {"w": gaussian(64, 128)})
+    script("text", evaluation={"kl_mean": 0.125})
+    steps = [
+        {"compress": "<b>{codec}.qz", "codec": ["tq3", "tq4"]},
+        {"verify": "*tq3*", "min-cosine": 0.9999},
+        {"evaluate": "all", "text": "text"},
+    ]
+    Path("b.yaml").write_text(json.dumps({"model": "m.safetensors", "steps": steps}))
+    with (
+        mocked_daemon(tmp_path) as daemon,
+        report(daemon, browser, "b.yaml", command="batch", status=1) as page,
+    ):
+        rows = [row.split("\t") for row in page.locator("#outputs tr").all_inner_texts()[1:]]
+        assert [(row[0], float(row[4]), row[-1].lower()) for row in rows] == [
+            ("<b>tq3.qz", 0.125, "fail"),
+            ("<b>tq4.qz", 0.125, "pass"),
+        ]
+        assert "--min-cosine" in page.locator("#faults").inner_text()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from support import checkpoints, models
-from support.daemon import Daemon, eventually
+from support.daemon import Daemon, eventually, has_ended
 from support.mocking import EVALUATION, mocked_daemon, script
 from support.schema import SCHEMA
 
@@ -26,13 +26,6 @@ def mocked(tmp_path_factory):
         assert not list((running.state / "journals").iterdir())
 
 
-def is_alive(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().split()[2] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 def await_runner(gate="go"):
     waiting = Path(f"{gate}.waiting")
     eventually(waiting.exists, "the runner")
@@ -42,7 +35,7 @@ def await_runner(gate="go"):
 
 
 def await_end(processes):
-    eventually(lambda: not any(map(is_alive, processes)), "the runner and its child to end")
+    eventually(lambda: all(map(has_ended, processes)), "the runner and its child to end")
 
 
 def test_an_evaluation_is_in_the_summary_and_the_views(mocked, model):
@@ -212,10 +205,10 @@ def test_one_runner_works_at_a_time_and_gives_way(mocked, model):
     first = await_runner("first")
     submit("second", 0)
     mocked.run("check", model)
-    assert states() == ["running", "queued", "done"] and is_alive(first[0])
+    assert states() == ["running", "queued", "done"] and not has_ended(first[0])
     submit("urgent", 5)
     await_runner("urgent")
-    assert states() == ["queued", "queued", "done", "running"] and not is_alive(first[0])
+    assert states() == ["queued", "queued", "done", "running"] and has_ended(first[0])
     for gate in ("first", "second", "urgent"):
         Path(gate).touch()
     mocked.run("wait", 1, 2, 4)

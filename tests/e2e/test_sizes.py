@@ -82,7 +82,8 @@ def test_a_dry_run_shows_the_choice_and_its_recipe_gives_the_same_bytes(daemon, 
     assert sum(each["divergence"] for each in choices) == pytest.approx(divergence(rows), rel=0.05)
 
     shown = daemon.run(*command(codec, *options, "--dry-run", "--save-recipe", "r.yaml")).stdout
-    assert re.search(rf"{TENDER} +(q\d_|\d bits)", shown) and "KL divergence of about" in shown
+    assert re.search(r"model\.layers\.\*\.mlp\.gate_proj\.weight +\d+ +(i?q\d_|\d bits)", shown)
+    assert "KL divergence of about" in shown
     # Other sensitivities change nothing, as the recipe has settled every tensor.
     calibrations.save("c.safetensors", inputs(), 16, sensitivities=dict.fromkeys(MATRICES, 1))
     again = ["compress", llama, OUTPUTS[codec], "--recipe", "r.yaml", "--force"]

@@ -24,6 +24,7 @@ VIEWS = {
     "evaluations": """job_id runtime tokens text_hash kl_mean kl_mean_error kl_p99 kl_max
         top1_agreement reference_perplexity candidate_perplexity hidden_cosine""",
     "layer_errors": "job_id layer relative_mse",
+    "dependencies": "job_id after_job_id",
 }
 
 

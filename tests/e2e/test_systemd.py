@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import emulation, models, systemd
+from support import emulation, models, systemd, transcripts
 from support.daemon import BUILD, eventually
+from support.prometheus import samples
 from support.systemd import MEMBER
 
 pytestmark = pytest.mark.heavy
@@ -28,8 +29,9 @@ def machine(stage):
 
 
 @pytest.mark.extended
-def test_the_shared_unit_is_locked_down(stage):
-    unit = stage / "usr/local/lib/systemd/system/quantd.service"
+@pytest.mark.parametrize("name", ["quantd.service", "quantd-metrics.service"])
+def test_the_shared_units_are_locked_down(stage, name):
+    unit = stage / "usr/local/lib/systemd/system" / name
     subprocess.run(
         ["systemd-analyze", "security", "--offline=true", "--threshold=25", unit],
         check=True,
@@ -95,6 +97,40 @@ def test_the_shared_daemon(machine):
         for line in machine.run("journalctl", "-o", "json", "-t", "quantd").splitlines()
     ]
     assert ("6", "job 1 done: pass") in [(line["PRIORITY"], line["MESSAGE"]) for line in lines]
+
+
+@pytest.mark.extended
+def test_the_timer_writes_metrics_and_never_starts_the_daemon(machine):
+    machine.set_up_shared_daemon("")
+    units = ("quantd-metrics.service", "quantd-metrics.timer")
+    machine.run("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", *units)
+    assert machine.attempt("systemctl", "start", "quantd-metrics").returncode != 0
+    eventually(lambda: "node-exporter" in machine.run("journalctl", "-t", "qctl"), "the cause")
+    file = machine.path("/var/lib/prometheus/node-exporter/quantd.prom")
+    file.parent.mkdir(parents=True)
+
+    def scrape():
+        machine.run("systemctl", "reset-failed")
+        machine.run("systemctl", "start", "quantd-metrics")
+        return samples(file.read_text())
+
+    machine.run("systemctl", "start", "quantd.socket")
+    assert scrape() == {"up": 0}
+    assert machine.show("quantd", "ActiveState") == "inactive"
+    models.save(machine.path("/srv/quantd/m.safetensors"), models.small_tensors()).chmod(0o644)
+    machine.run(*MEMBER, "qctl", "check", "/srv/quantd/m.safetensors")
+    assert scrape()['jobs_finished_total{kind="check",verdict="pass"}'] == 1
+    assert file.stat().st_mode & 0o777 == 0o644
+    assert samples(machine.run(*MEMBER, "qctl", "metrics"))["up"] == 1
+
+    machine.run("systemctl", "stop", "quantd.service")
+    assert samples(machine.run(*MEMBER, "qctl", "metrics")) == {"up": 0}
+    machine.run("systemctl", "enable", "--now", "quantd-metrics.timer")
+    eventually(lambda: samples(file.read_text()) == {"up": 0}, "the timer")
+    assert machine.show("quantd", "ActiveState") == "inactive"
+    assert "OnUnitActiveUSec=30s" in machine.show("quantd-metrics.timer", "TimersMonotonic")
+    next_run = ("quantd-metrics.timer", "NextElapseUSecMonotonic")
+    eventually(lambda: machine.show(*next_run) not in ("0", "infinity"), "the next run to be set")
 
 
 @pytest.mark.extended
@@ -207,3 +243,19 @@ def test_the_gpu_module_builds_from_the_installed_source(stage, compiler, platfo
     source = {"QUANTD_GPU_SOURCE": str(stage / "usr/local/share/quantd/gpu-source")}
     subprocess.run(command, env=os.environ | source, check=True)
     assert b"q_gpu_module_entry" in Path(f"gpu-{platform}.so").read_bytes()
+
+
+@pytest.mark.extended
+def test_the_shared_box_of_the_guide(machine):
+    if not (found := models.fetch_real_model(models.REAL_MODELS[:1])):
+        pytest.skip("NO REAL MODEL: it could not be downloaded")
+    machine.set_up_shared_daemon("", members=())
+    shutil.copytree(found[1], machine.path("/home/member") / Path(found[0]).name)
+    machine.run("chown", "-R", "member", "/home/member")
+    machine.run("mkdir", "-p", "/var/lib/prometheus/node-exporter")
+    for step in transcripts.steps_in(transcripts.section("docs/guide.md", "Run a shared box")):
+        command = step.command.removeprefix("sudo ")
+        account = MEMBER if command == step.command else ()
+        shell = machine.inside(*account, "env", "-C", "/home/member", "USER=member", "bash", "-c")
+        transcripts.follow(step._replace(command=command), shell)
+    eventually(machine.path("/var/lib/prometheus/node-exporter/quantd.prom").exists, "the timer")
