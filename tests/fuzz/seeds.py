@@ -13,6 +13,9 @@ import numpy as np
 import xxhash
 import zstandard
 
+from fuzz.bundles import bundle, files_in
+from fuzz.folder_seeds import whole_models
+from fuzz.job_seeds import job_files
 from support import (
     calibrations,
     checkpoints,
@@ -85,7 +88,7 @@ def without_checksums(packed: bytes) -> bytes:
 
 
 def delta_and_fast_files(daemon: Daemon, folder: Path) -> Iterator[bytes]:
-    """qz.c has a base of this name and shape."""
+    """qz.c has a base with these names and shapes."""
     source, packed = folder / "one.safetensors", folder / "one.qz"
     base = {"w": gaussian(600)}
     with_base = ("--base", models.save(folder / "base.safetensors", base))
@@ -107,10 +110,13 @@ def delta_and_fast_files(daemon: Daemon, folder: Path) -> Iterator[bytes]:
         daemon.run("compress", source, packed, "--force", *with_base, *options)
         of_base = struct.pack("<Q", xxhash.xxh3_64_intdigest(base["w"].astype(dtype).tobytes()))
         yield without_checksums(packed.read_bytes()).replace(of_base, bytes(8))
-
-
-def as_one(*files: tuple[int, bytes]) -> bytes:
-    return b"".join(b"@@@@%d%s" % file for file in files)
+    # Integers are stored as an XOR.
+    counts = np.random.default_rng(0).integers(0, 256, 200, np.uint8)
+    models.save(with_base[1], base | {"counts": counts})
+    models.save(source, {"counts": counts ^ (counts < 9)})
+    daemon.run("compress", source, packed, "--force", *with_base)
+    of_base = struct.pack("<Q", xxhash.xxh3_64_intdigest(counts.tobytes()))
+    yield without_checksums(packed.read_bytes()).replace(of_base, bytes(8))
 
 
 def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -144,23 +150,22 @@ def model_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     for name, scheme in schemes.SCHEMES.items():
         if not name.startswith("fp8"):
             schemes.save(folder / name, {"l": scheme(gaussian(32, 64))})
+    codes = {"l.weight": WEIGHT.astype(models.NUMPY_TYPES["F8_E4M3"])}
+    for name, shape in (("weight_scale_inv", (2, 2)), ("weight_scale", (8, 1)), ("scale", ())):
+        settings = {"quant_method": "fp8", "weight_block_size": [4, 32]}
+        scales = {f"l.{name}": np.ones(shape, np.float32)}
+        checkpoints.save(folder / name, codes | scales, quantization_config=settings)
     layer = {"model.layers.0.mlp.experts.gate_up_proj": gaussian(2, 8, 4)}
     layer |= {"model.layers.0.mlp.experts.down_proj": gaussian(2, 4, 4)}
     ggufs.save_llama(folder / "mixture", layer, model_type="gpt_oss")
-    names = ["model.safetensors", "", "config.json", models.INDEX, "quantd-manifest.json"]
-    names += ["model.safetensors.qz", "quantd-tensors.json", "l_weight.hct", "tokenizer.json"]
-    for model in folder.iterdir():
-        files = [
-            (i, (model / n).read_bytes()) for i, n in enumerate(names) if (model / n).is_file()
-        ]
-        yield "directory", as_one(*files)
-        for kind, data in files:
-            if kind == 0:
-                yield "safetensors", data
-            if kind == 5:
-                yield from (("qz", data), ("qz", without_checksums(data)))
-    fp8 = {"l.weight": WEIGHT.astype(models.NUMPY_TYPES["F8_E4M3"])}
-    fp8["l.weight_scale_inv"] = np.ones((1, 1), np.float32)
+    for model in sorted(filter(Path.is_dir, folder.iterdir())):
+        files = files_in(model)
+        yield "directory", bundle(files)
+        if data := files.get("model.safetensors"):
+            yield "safetensors", data
+        if data := files.get("model.safetensors.qz"):
+            yield from (("qz", data), ("qz", without_checksums(data)))
+    fp8 = codes | {"l.weight_scale_inv": np.ones((1, 1), np.float32)}
     yield "safetensors", models.save(source / "fp8", fp8).read_bytes()
     stored = hct.bundled(hct.retention(WEIGHT))
     header = {"w": {"dtype": "hct_v3", "shape": [8, 64], "data_offsets": [0, len(stored)]}}
@@ -239,7 +244,7 @@ def gguf_files(folder: Path) -> Iterator[bytes]:
             yield ggufs.save(folder / "m.gguf", tensors, architecture, keys).read_bytes()
     yield from rearranged_families(folder)
     for name in ("i.dat", "i.gguf"):
-        yield ggufs.save_importance(folder / name, {"w.weight": np.ones(4)}).read_bytes()
+        yield ggufs.save_importance(folder / name, {"w.weight": np.ones(64)}).read_bytes()
     settings = {
         "rope_scaling": {"type": "llama3"},
         "chat_template": [{"name": "a"}],
@@ -253,27 +258,51 @@ def gguf_files(folder: Path) -> Iterator[bytes]:
 
 
 def tokenizers() -> Iterator[bytes]:
-    """The digits are those of tokenizer.c."""
     settings = {
         "chat_template": [{"name": "a"}],
         "bos_token": "a",
         "tokenizer_class": "GPT2Tokenizer",
     }
     ranks = vocabularies.tiktoken_model([b"a", b"b", b"ab"])
+    config, whole = "tokenizer_config.json", "tokenizer.json"
+    splitting = vocabularies.splitting(r"\p{N}{1,3}", digits=True)
+    decoder = {"added_tokens_decoder": {"3": {"content": "<s>", "special": True}}}
     for files in [
-        {0: vocabularies.byte_level(), 1: settings, 8: {"eos_token_id": [1, 2]}},
-        {0: vocabularies.sentencepiece()},
-        {0: vocabularies.wordpiece()},
-        {2: vocabularies.piece_model()},
-        {3: ranks, 4: 'pat_str = "|".join([r"""a""", r"""b"""])'},
-        {5: "\n".join(vocabularies.WORDS), 1: {"tokenizer_class": "BertTokenizer"}},
-        {6: {"a": 0, "b": 1, "ab": 2}, 7: "#version\na b\n", 1: settings},
+        {
+            whole: vocabularies.byte_level(),
+            config: settings,
+            "generation_config.json": {"eos_token_id": [1, 2]},
+        },
+        {whole: vocabularies.byte_level(splitting), "chat_template.json": {"chat_template": "a"}},
+        {whole: vocabularies.sentencepiece(), "special_tokens_map.json": {"eos_token": "</s>"}},
+        {
+            whole: vocabularies.sentencepiece(vocabularies.metaspace("first")),
+            "chat_template.jinja": "a",
+        },
+        {whole: vocabularies.wordpiece()},
+        {"tokenizer.model": vocabularies.piece_model(), "added_tokens.json": {"<a>": 300}},
+        {"spiece.model": vocabularies.piece_model({3: 1})},
+        {
+            "tiktoken.model": ranks,
+            "tokenization_kimi.py": 'pat_str = "|".join([r"""a""", r"""b"""])',
+            config: decoder,
+        },
+        {"vocab.txt": "\n".join(vocabularies.WORDS), config: {"tokenizer_class": "BertTokenizer"}},
+        {
+            "vocab.json": {"a": 0, "b": 1, "ab": 2},
+            "merges.txt": "#version\na b\n",
+            config: settings | decoder,
+        },
     ]:
-        texts = {k: json.dumps(v) if isinstance(v, dict) else v for k, v in files.items()}
-        yield b"".join(
-            b"@@@@%d" % digit + (text.encode() if isinstance(text, str) else text)
-            for digit, text in texts.items()
-        )
+        yield bundle(files)
+
+
+BATCH = b"""model: [a, "hf://models/b/c@refs/pr/1/d%20e", ~/f]
+steps:
+  - {compress: "{model}-{size}.qz", codec: trellis, size: [1G, 2G], adapter: g, name: h}
+  - {check: "*.qz", after: [h], strict: yes}
+  - {verify: all, model: i, ignore: [j, k]}
+"""
 
 
 def requests() -> Iterator[bytes]:
@@ -285,10 +314,15 @@ def requests() -> Iterator[bytes]:
         "tensors": {"(v|w)*": {"role": "linear", "shape": ["a"]}},
     }
     own |= {"aliases": {"w*": "v*"}, "stacks": [{"name": "*w", "parts": ["*#.w"]}]}
+    steps = [job | {"destination": "@/made", "label": "a"}]
+    steps += [{"kind": "verify", "source": model, "candidate": "@/made", "after": [0]}]
     calls = [
         ("submit", job | {"options": options | {"architecture": own}}),
         ("submit", job | {"dry_run": True, "priority": 3}),
         ("submit", {"kind": "verify", "source": model, "candidate": model, "key": "k"}),
+        ("submit", job | {"destination": "@/later", "after": [1]}),
+        ("batch", {"file": "@/b.yaml", "steps": steps}),
+        ("batch", {"file": "@/b.yaml", "steps": steps, "dry_run": True, "after": [1]}),
         ("inspect", {"model": model, "tensor": "w", "against": model}),
         ("query", {"sql": "SELECT * FROM jobs"}),
         ("prune", {"older_than_seconds": 0}),
@@ -298,7 +332,7 @@ def requests() -> Iterator[bytes]:
         *((method, {"job": 1}) for method in ("rm", "show", "watch")),
         ("results", {"job": 1, "gates": {"min_cosine": 0.9}}),
         ("diff", {"before": 1, "after": 1}),
-        *((method, {}) for method in ("status", "hello", "formats", "shutdown")),
+        *((method, {}) for method in ("status", "metrics", "hello", "formats", "shutdown")),
     ]
     for call in calls:
         lines = (
@@ -316,10 +350,13 @@ def main(folder: Path) -> None:
         ("yaml", text) for text in (settings, recipe, names, b"roots: [/a, ~/b]\ngpus: [0, 1]\n")
     ]
     seeds += [("yaml", (ROOT / "lib/architectures/data/gpt_oss.yaml").read_bytes())]
+    seeds += [("yaml", (ROOT / "examples/gguf-set.yaml").read_bytes()), ("yaml", BATCH)]
     seeds += [("hct", data) for data in hct_files()] + [("protocol", data) for data in requests()]
     seeds += [("tokenizer", data) for data in tokenizers()]
     seeds += [("gguf", data) for data in gguf_files(folder / "made")]
     seeds += [("pytorch", data) for data in pytorch_files(folder / "made")]
+    seeds += [("journal", data) for data in job_files(folder / "made/jobs")]
+    seeds += whole_models(folder / "made/whole")
     inputs, known = {"w.weight": calibrations.moments(64)}, {"w.weight": 0.1}
     for block in (16, 48):
         path = calibrations.save(folder / "made/c", inputs, block, sensitivities=known)
