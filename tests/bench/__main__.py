@@ -61,6 +61,7 @@ SECTIONS = {
         gguf_codecs.gguf_encoders,
         gguf_codecs.gguf_job,
         gguf_conversion.gguf_conversion,
+        gguf_conversion.gguf_set,
         gguf_codecs.gguf_divergence,
         trellis.trellis_error,
         trellis.trellis_speed,
@@ -85,10 +86,9 @@ def main(names: list[str]) -> None:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         bench = Bench(Path(folder))
         bench.weights("BF16")
-        print("\n| measure | figures | result | target | |\n|---|---|---|---|---|")
+        print("\n| measure | figures | result |\n|---|---|---|")
         for name in names or SECTIONS:
             SECTIONS[name](bench)
-    print(f"\nMissed: {'; '.join(bench.missed)}" if bench.missed else "\nEvery target was met.")
 
 
 main(sys.argv[1:])

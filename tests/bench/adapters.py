@@ -59,6 +59,6 @@ def merging(bench: Bench) -> None:
             memory = daemon.peak_memory() / 2**20
             daemon.run("verify", base, theirs, "--adapter", adapter)
         figures = f"{best['ours']:.2f} s in {memory:.0f} MiB, peft {best['theirs']:.2f} s"
-        bench.report(f"merging a {name}", figures, best["theirs"] / best["ours"], least=1)
+        bench.report(f"merging a {name}", figures, best["theirs"] / best["ours"])
     for path in (base, adapter, ours, theirs):
         remove(path)

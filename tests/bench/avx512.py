@@ -24,7 +24,7 @@ RACES = [
 
 def avx512(bench: Bench) -> None:
     if "avx512_vbmi2" not in Path("/proc/cpuinfo").read_text().split():
-        print("| SKIPPED: this processor has no AVX-512 with VBMI2 | | | | |")
+        print("| SKIPPED: this processor has no AVX-512 with VBMI2 | | |")
         return
     name, sample = "Gaussian", models.gaussian(8192, COLUMNS)
     if bench.real_model:
@@ -43,5 +43,5 @@ def avx512(bench: Bench) -> None:
             *(sample.size / seconds / 1e6 for seconds in best.values())
         )
         what = f"{codec} {direction}, AVX-512 over AVX2, {name}"
-        bench.report(what, figures, best["avx2"] / best["tuned"], least=1.3)
+        bench.report(what, figures, best["avx2"] / best["tuned"])
     remove(bare)

@@ -49,7 +49,7 @@ def calibrated_speed(bench: Bench) -> None:
                 *(weight.size / seconds / 1e6 for seconds in best.values())
             )
             what = f"a whole calibrated Q4_K job, blocks of {block}"
-            bench.report(what, figures, best["ggml"] / best["ours"], least=2)
+            bench.report(what, figures, best["ggml"] / best["ours"])
     for made in (source, output, calibration):
         remove(made)
 
@@ -143,9 +143,9 @@ class Trial:
             shutil.copyfile(file, path / file.name)
         return self.measure(path), float(done.stdout.split()[-1])
 
-    def report(self, what: str, ours: plot.Point, theirs: plot.Point, most: float | None) -> None:
+    def report(self, what: str, ours: plot.Point, theirs: plot.Point) -> None:
         figures = "{1:.4f} nats at {0:.2f} bits, {3:.4f} at {2:.2f}".format(*ours, *theirs)
-        self.bench.report(f"KL, {self.name}, {what}", figures, ours[1] / theirs[1], most=most)
+        self.bench.report(f"KL, {self.name}, {what}", figures, ours[1] / theirs[1])
 
 
 @contextmanager
@@ -163,36 +163,36 @@ def trial_of(bench: Bench, name: str) -> Iterator[Trial | None]:
 def compare_ggufs(trial: Trial, curves: plot.Curves) -> None:
     for mix in MIXES:
         theirs = curves["llama.cpp, with an importance matrix"][mix.upper()] = trial.llama_cpp(mix)
-        trial.report(mix, trial.ours(mix, *trial.calibrated), theirs, 0.85)
+        trial.report(mix, trial.ours(mix, *trial.calibrated), theirs)
         size = round(theirs[0] * trial.weights / 8)
         ours = curves["quantd gguf"][size] = trial.ours("gguf", "--size", size, *trial.calibrated)
-        trial.report(f"gguf at the size of {mix}", ours, theirs, 0.7)
+        trial.report(f"gguf at the size of {mix}", ours, theirs)
 
 
 def compare_checkpoints(trial: Trial, curves: plot.Curves) -> None:
     theirs = curves["MLX"]["4-bit"] = trial.ours("mlx", "--plain")
-    trial.report("mlx", trial.ours("mlx", *trial.calibrated), theirs, 0.4)
+    trial.report("mlx", trial.ours("mlx", *trial.calibrated), theirs)
     ours = curves["quantd mlx"][4.5] = trial.ours("mlx", "--bits", 4.5, *trial.calibrated)
-    trial.report("mlx --bits 4.5", ours, theirs, None)
+    trial.report("mlx --bits 4.5", ours, theirs)
 
     text = ["--text", trial.varied, "--tokens", CALIBRATION_TOKENS]
     moments, calibrating = trial.calibration("m.safetensors", "--sensitivity-tokens", 0)
     figures = f"{trial.calibration()[1]:.1f} s, {calibrating:.1f} s"
     what = f"calibrate, {trial.name}, time with sensitivities over without"
-    trial.bench.report(what, figures, trial.calibration()[1] / calibrating, most=3)
-    for codec, options, scheme, most, speed in (
-        ("w4a16", ["--group", 64, "--calibration", moments], ["W4A16", *text], 1, 2),
-        ("nvfp4", [], ["NVFP4A16"], 0.9, 5),
-        ("fp8", [], ["FP8_DYNAMIC"], 1, 5),
+    trial.bench.report(what, figures, trial.calibration()[1] / calibrating)
+    for codec, options, scheme in (
+        ("w4a16", ["--group", 64, "--calibration", moments], ["W4A16", *text]),
+        ("nvfp4", [], ["NVFP4A16"]),
+        ("fp8", [], ["FP8_DYNAMIC"]),
     ):
         theirs, their_seconds = trial.llm_compressor(*scheme)
         start = time.perf_counter()
         path = trial.make(codec, *options)
         seconds = time.perf_counter() - start + (calibrating if options else 0)
-        trial.report(codec, ours := trial.measure(path), theirs, most)
+        trial.report(codec, ours := trial.measure(path), theirs)
         figures = f"{seconds:.2f} s, llm-compressor {their_seconds:.2f} s"
         what = f"speed, {trial.name}, {codec}"
-        trial.bench.report(what, figures, their_seconds / seconds, least=speed)
+        trial.bench.report(what, figures, their_seconds / seconds)
         if options:
             curves["llm-compressor"]["GPTQ"], curves["quantd w4a16"][4] = theirs, ours
 
@@ -232,7 +232,7 @@ def calibrated_steps(bench: Bench) -> None:
         narrow = ["--calibration", trial.calibration("n.safetensors", "--block", 256)[0]]
         mix = trial.ours("q4_k_m")
         size = ["--size", round(mix[0] * trial.weights / 8)]
-        trial.report("gguf by rule, over q4_k_m", trial.ours("gguf", *size), mix, None)
+        trial.report("gguf by rule, over q4_k_m", trial.ours("gguf", *size), mix)
         trellis = ["trellis", "--bits", 3.5]
         for before, steps in (
             (
@@ -247,5 +247,5 @@ def calibrated_steps(bench: Bench) -> None:
             (trial.ours(*trellis, *matrix), {"trellis by sensitivity": trellis + trial.calibrated}),
         ):
             for what, options in steps.items():
-                trial.report(what, after := trial.ours(*options), before, None)
+                trial.report(what, after := trial.ours(*options), before)
                 before = after

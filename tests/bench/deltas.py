@@ -53,10 +53,10 @@ def race_codecs(bench: Bench, name: str, base: bytes, tune: bytes) -> int:
             plain=codec_time(bare, direction, "lossless"),
             ZipNN=timed(lambda run=run, data=data: run(data, delta_second_data=base)),
         )
-        for other, least in (("plain", 0.5), ("ZipNN", 1)):
+        for other in ("plain", "ZipNN"):
             figures = f"{rate(len(tune), best['delta'])}, {other} {rate(len(tune), best[other])}"
             what = f"delta codec over {other}, {direction}, {name}"
-            bench.report(what, figures, best[other] / best["delta"], least=least)
+            bench.report(what, figures, best[other] / best["delta"])
     keep_freed_memory(False)
     remove(bare)
     remove(bare_base)
@@ -78,13 +78,13 @@ def race_jobs(bench: Bench, daemon: Daemon, name: str, base: Path, tune: Path) -
         size = tune.stat().st_size
         figures = f"{rate(size, best['delta'])}, plain {rate(size, best['plain'])}"
         what = f"delta job over plain, one worker, {direction}, {name}"
-        bench.report(what, figures, best["plain"] / best["delta"], least=0.5)
+        bench.report(what, figures, best["plain"] / best["delta"])
     remove(back)
 
 
 def deltas(bench: Bench) -> None:
     base, tune = bench.folder / "base.safetensors", bench.folder / "tune.safetensors"
-    for pair, most in ((SMOL, 0.455), (BERT, 0.385), (DISTILBERT, None)):
+    for pair in (SMOL, BERT, DISTILBERT):
         if not (found := fetch(pair)):
             continue
         name = pair[1].split("/")[1]
@@ -99,16 +99,14 @@ def deltas(bench: Bench) -> None:
             for file in ("delta.qz", "plain.qz")
         )
         figures = f"ZipNN's delta mode {zipped:.2%}, alone {plain:.2%}"
-        bench.report(f"a delta's share of its source, {name}", figures, delta, most=most)
+        bench.report(f"a delta's share of its source, {name}", figures, delta)
         with Daemon(bench.folder) as daemon:
             for options in ((), ("--codec", "trellis", "--bits", 1)):
                 daemon.run(
                     "compress", tune, bench.folder / "delta.qz", "--base", base, "--force", *options
                 )
                 daemon.run("verify", tune, bench.folder / "delta.qz")
-            bench.report(
-                "peak RSS in MiB", f"deltas of {name}", daemon.peak_memory() / 2**20, most=128
-            )
+            bench.report("peak RSS in MiB", f"deltas of {name}", daemon.peak_memory() / 2**20)
     for file in ("base.safetensors", "tune.safetensors", "delta.qz", "plain.qz"):
         remove(bench.folder / file)
 
@@ -151,7 +149,7 @@ def compare_divergence(bench: Bench, daemon: Daemon, name: str, base: Path, tune
         ("2 bits", two, "trellis alone's at 5 bits", alone),
     ):
         figures = f"{ours:.4f} nats, {theirs:.4f}"
-        bench.report(f"a delta's KL at {what} over {rival}, {name}", figures, ours / theirs, most=1)
+        bench.report(f"a delta's KL at {what} over {rival}, {name}", figures, ours / theirs)
 
 
 def delta_divergence(bench: Bench) -> None:

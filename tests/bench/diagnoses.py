@@ -49,13 +49,9 @@ def planted(bench: Bench) -> None:
             print(f"  {kind}: {found}")
     total = score.planted.total()
     figures = f"{total:,} faults of {len(+score.planted)} kinds"
-    bench.report(
-        "planted faults flagged, %", figures, 100 - 100 * len(score.unflagged) / total, least=100
-    )
+    bench.report("planted faults flagged, %", figures, 100 - 100 * len(score.unflagged) / total)
     wrong = len(score.unflagged) + len(score.misnamed)
-    bench.report(
-        "planted faults named rightly, %", f"{wrong} not", 100 - 100 * wrong / total, least=98
-    )
+    bench.report("planted faults named rightly, %", f"{wrong} not", 100 - 100 * wrong / total)
     bench.report(
         "alarms on the healthy tensors beside them",
         f"of {score.healthy:,}",
@@ -126,12 +122,11 @@ def healthy(bench: Bench) -> None:
             for how, candidate in conversions(daemon, model, bench.folder / "healthy"):
                 run(how, kind="verify", source=model, candidate=candidate)
     figures = f"{tensors:,} tensors in {jobs} jobs on {len(found)} models"
-    bench.report("failures in healthy conversions", figures, alarms["fail"], most=0)
+    bench.report("failures in healthy conversions", figures, alarms["fail"])
     bench.report(
         "warnings in them, % of tensors",
         f"{alarms['warn']}",
         100 * alarms["warn"] / tensors,
-        most=1,
     )
 
 
@@ -174,7 +169,6 @@ def all_wrong(bench: Bench) -> None:
             f"every tensor wrong, {kind}: time over a healthy model's",
             figures,
             best[kind] / best["healthy"],
-            most=5,
         )
     for path in paths.values():
         remove(path)

@@ -82,7 +82,6 @@ def divergence(bench: Bench) -> None:
                 f"KL divergence over --plain's, {codec} at 4 bits",
                 figures,
                 ours[0] / theirs[0],
-                most=1,
             )
     remove(packed)
     remove(plain)

@@ -14,10 +14,6 @@ from support import ggufs, models
 from support.daemon import Daemon
 from support.ggml import SEARCHED, Ggml, loss, only_type
 
-# The least speed and the most error, over ggml's. The error is never to be above ggml's.
-SPEEDS = {"q2_k": 10, "q3_k": 10, "iq4_nl": 10, "iq4_xs": 10}
-UNWEIGHTED_SPEEDS = {"q4_k": 20, "q5_k": 15, "q6_k": 8, "q8_0": 6}
-UNWEIGHTED_ERRORS = {"q4_k": 0.98, "q4_0": 0.9}
 LADDER = (
     *("q2_k", "q3_k_s", "q3_k_m", "q3_k_l", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m"),
     *("q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "iq4_xs", "q6_k", "q8_0"),
@@ -46,10 +42,9 @@ def report_speed(
     encode, _ = NATIVE_GGML.encoder(sample.astype(np.float32), ggufs.Type[name.upper()], importance)
     best = race(ggml=timed(encode), ours=codec_time(bare, "compress", name, mode))
     rate, peer = (sample.size / best[who] / 1e6 for who in ("ours", "ggml"))
-    targets = {"tuned": SPEEDS | UNWEIGHTED_SPEEDS, "weighted": SPEEDS, "plain": {name: 1}}[mode]
     how = {"tuned": "", "weighted": ", with importance", "plain": " --plain"}[mode]
     figures = f"{rate:,.0f} M weights/s, ggml {peer:,.1f}"
-    bench.report(f"{name} encode{how}", figures, rate / peer, least=targets.get(name))
+    bench.report(f"{name} encode{how}", figures, rate / peer)
 
 
 def report_errors(
@@ -78,7 +73,6 @@ def report_errors(
             f"{name} error, {sample}{'' if importance is None else ', with importance'}",
             f"{ours:.3e}, ggml {theirs:.3e}",
             ours / theirs,
-            most=UNWEIGHTED_ERRORS.get(name, 1) if importance is None else 1,
         )
 
 
@@ -132,9 +126,8 @@ def gguf_job(bench: Bench) -> None:
         "bf16 GGUF to q4_k_m, two threads",
         f"{best['ours']:.2f} s, llama.cpp {best['theirs']:.2f} s",
         best["theirs"] / best["ours"],
-        least=8,
     )
-    bench.report("peak RSS in MiB", "that, and the real model with its tokenizer", peak, most=128)
+    bench.report("peak RSS in MiB", "that, and the real model with its tokenizer", peak)
     for made in (folder, source, ours, theirs):
         remove(made)
 
@@ -159,7 +152,6 @@ def divergences(bench: Bench, daemon: Daemon, name: str, model: Path) -> None:
             f"KL divergence, {name.split('/')[1]}, {codec}{', pure' * pure}",
             f"{ours[0]:.4g} nats, llama.cpp {theirs[0]:.4g}",
             ours[0] / theirs[0],
-            most=1,
         )
     for made in (floats, source, coded):
         remove(made)

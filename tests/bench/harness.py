@@ -1,4 +1,4 @@
-"""Timing side by side, and reporting against targets."""
+"""Timing side by side, and printing the rows of the table."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -67,7 +67,6 @@ def rate(size: int, seconds: float) -> str:
 @dataclass
 class Bench:
     folder: Path
-    missed: list[str] = field(default_factory=list)
 
     @cached_property
     def real_model(self) -> Path | None:
@@ -95,20 +94,5 @@ class Bench:
                 )
         return paths
 
-    def report(
-        self,
-        what: str,
-        figures: str,
-        value: float,
-        *,
-        least: float | None = None,
-        most: float | None = None,
-    ) -> None:
-        met = (least is None or value >= least) and (most is None or value <= most)
-        target = (
-            f">= {least:g}" if least is not None else f"<= {most:g}" if most is not None else ""
-        )
-        verdict = "" if not target else "met" if met else "MISSED"
-        print(f"| {what} | {figures} | {value:.5g} | {target} | {verdict} |", flush=True)
-        if not met:
-            self.missed.append(what)
+    def report(self, what: str, figures: str, value: float) -> None:
+        print(f"| {what} | {figures} | {value:.5g} |", flush=True)

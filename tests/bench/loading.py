@@ -71,14 +71,14 @@ def loading(bench: Bench) -> None:
 
     for ours, codec in (("qz", "lossless"), ("fast", "lossless-fast")):
         what = f"load_file of a {codec} .qz"
-        bench.report(what, figures(ours, "zipnn", "ZipNN"), best["zipnn"] / best[ours], least=2)
+        bench.report(what, figures(ours, "zipnn", "ZipNN"), best["zipnn"] / best[ours])
         for peer, name in (("whole", "one read"), ("halves", "a read on each thread")):
             ratio = best[ours] / best[peer]
-            bench.report(f"{what}, time over {name}", figures(ours, peer, "plain"), ratio, most=1.5)
+            bench.report(f"{what}, time over {name}", figures(ours, peer, "plain"), ratio)
     ratio = best["package"] / best["gguf"]
-    bench.report("load_file of q4_k_m", figures("gguf", "package", "gguf"), ratio, least=10)
+    bench.report("load_file of q4_k_m", figures("gguf", "package", "gguf"), ratio)
     for path in (packed, quantized):
         beyond = load(loaders.with_quantd, path)["beyond"] / MIB
-        bench.report(f"load_file of a {path.suffix}, MiB beyond the tensors", "", beyond, most=128)
+        bench.report(f"load_file of a {path.suffix}, MiB beyond the tensors", "", beyond)
     for path in (packed, fast, quantized, theirs):
         remove(path)

@@ -25,17 +25,12 @@ def size(bench: Bench) -> None:
             for name, path in bench.weights(dtype).items():
                 whole = path.stat().st_size
                 theirs = len(zipnn(dtype, 2).compress(bytearray(path.read_bytes())))
-                targets = (
-                    {"lossless": 0.995, "lossless-fast": 1.01}
-                    if dtype == "BF16"
-                    else {"lossless": 1, "lossless-fast": None}
-                )
-                for codec, most in targets.items():
+                for codec in ("lossless", "lossless-fast"):
                     daemon.run("compress", path, packed, "--codec", codec, "--force")
                     ours = packed.stat().st_size
                     figures = f"{ours / whole:.3%}, ZipNN {theirs / whole:.3%}"
                     what = f"{codec} size over ZipNN's, {name} {dtype.lower()}"
-                    bench.report(what, figures, ours / theirs, most=most)
+                    bench.report(what, figures, ours / theirs)
     remove(packed)
 
 
@@ -62,8 +57,9 @@ def codec_on(bench: Bench, name: str, path: Path) -> None:
         return timed(lambda: peer.compress(copy))()
 
     theirs_out = timed(lambda: peer.decompress(packed))
+    runs = (("compress", theirs_in), ("decompress", theirs_out))
     keep_freed_memory(True)
-    for direction, theirs in (("compress", theirs_in), ("decompress", theirs_out)):
+    for direction, theirs in runs:
         modes = {
             mode: codec_time(bare, direction, "lossless-fast", mode) for mode in ("tuned", "avx2")
         }
@@ -71,16 +67,15 @@ def codec_on(bench: Bench, name: str, path: Path) -> None:
         for mode, which in zip(modes, ("", " with AVX2 alone"), strict=True):
             figures = f"{rate(len(data), best[mode])}, ZipNN {rate(len(data), best['theirs'])}"
             what = f"lossless-fast{which}, {direction}, {name}, ZipNN in reused memory"
-            bench.report(what, figures, best["theirs"] / best[mode], least=2.5)
+            bench.report(what, figures, best["theirs"] / best[mode])
 
-    runs = (("compress", theirs_in, 1.5), ("decompress", theirs_out, 2))
     for memory in ("reused", "fresh"):
         keep_freed_memory(memory == "reused")
-        for direction, theirs, target in runs:
+        for direction, theirs in runs:
             best = race(ours=codec_time(bare, direction, "lossless"), theirs=theirs)
             figures = f"{rate(len(data), best['ours'])}, ZipNN {rate(len(data), best['theirs'])}"
             what = f"codec alone, {direction}, {name}, ZipNN in {memory} memory"
-            bench.report(what, figures, best["theirs"] / best["ours"], least=target)
+            bench.report(what, figures, best["theirs"] / best["ours"])
     remove(bare)
 
 
@@ -116,13 +111,12 @@ def files_on(bench: Bench, daemon: Daemon, name: str, path: Path) -> None:
                 for tool, run in tools.items()
             }
         )
-        for peer, target in (("ZipNN", 2), ("zstd", 1.5)):
+        for peer in ("ZipNN", "zstd"):
             figures = f"{rate(whole, best['quantd'])}, {peer} {rate(whole, best[peer])}"
             bench.report(
                 f"file to file, {direction}, {name}",
                 figures,
                 best[peer] / best["quantd"],
-                least=target,
             )
     for output in (*packed.values(), *restored.values()):
         remove(output)

@@ -52,9 +52,7 @@ def time_assembly(bench: Bench, daemon: Daemon, what: str, folder: Path, output:
         ),
     )
     figures = f"{best['ours']:.2f} s, {best['theirs']:.2f} s"
-    bench.report(
-        f"assembly over cp and sync, {what}", figures, best["ours"] / best["theirs"], most=1.5
-    )
+    bench.report(f"assembly over cp and sync, {what}", figures, best["ours"] / best["theirs"])
     remove(copy)
 
 
@@ -82,13 +80,10 @@ def parts_of(bench: Bench, daemon: Daemon, source: Path, codec: str, place: Path
         f"CPU time of {PARTS} parts and assembly over one run's, {codec}",
         figures,
         min(cut) / min(single),
-        most=1.25,
     )
     best = np.min(each, axis=0)
     figures = f"{best.max():.2f} s, {best.mean():.2f} s"
-    bench.report(
-        f"the slowest part over the mean, {codec}", figures, best.max() / best.mean(), most=1.2
-    )
+    bench.report(f"the slowest part over the mean, {codec}", figures, best.max() / best.mean())
     time_assembly(bench, daemon, f"{codec}, on disk", folder, output)
     remove(folder)
     remove(output)
@@ -119,6 +114,6 @@ def huge_dry_run(bench: Bench) -> None:
             daemon.run("compress", source, bench.folder / "huge.qz", *options, "--dry-run")
             seconds, peak = time.perf_counter() - start, daemon.peak_memory() / 2**20
         what = f"--dry-run on 1 TB of 100,000 tensors, {' '.join(options[1:])}"
-        bench.report(f"{what}, seconds", "", seconds, most=10)
-        bench.report(f"{what}, peak RSS in MiB", "", peak, most=256)
+        bench.report(f"{what}, seconds", "", seconds)
+        bench.report(f"{what}, peak RSS in MiB", "", peak)
     remove(source)

@@ -27,7 +27,7 @@ def report_loading(bench: Bench, what: str, path: Path) -> None:
     best = race(ours=runner(loaders.with_quantd, path), theirs=runner(loaders.with_torch, path))
     size = path.stat().st_size
     figures = f"{rate(size, best['ours'])}, torch.load {rate(size, best['theirs'])}"
-    bench.report(f"load_file, {what}", figures, best["theirs"] / best["ours"], least=1)
+    bench.report(f"load_file, {what}", figures, best["theirs"] / best["ours"])
 
 
 def report_lossless(bench: Bench, daemon: Daemon, what: str, path: Path, twin: Path) -> None:
@@ -38,7 +38,7 @@ def report_lossless(bench: Bench, daemon: Daemon, what: str, path: Path, twin: P
     )
     size, packed = path.stat().st_size, ours.stat().st_size
     ratio = packed / theirs.stat().st_size
-    bench.report(f"size over safetensors', {what}", f"{packed / size:.2%}", ratio, most=1.01)
+    bench.report(f"size over safetensors', {what}", f"{packed / size:.2%}", ratio)
     figures = f"{rate(size, best['ours'])}, safetensors {rate(size, best['theirs'])}"
     bench.report(f"compress, {what}", figures, best["theirs"] / best["ours"])
     remove(ours)

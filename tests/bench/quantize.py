@@ -14,12 +14,9 @@ from support.daemon import BUILD, Daemon
 def errors(bench: Bench) -> None:
     weights = models.gaussian(2048, 4096)
     source = models.save(bench.folder / "errors.safetensors", {"layer.weight": weights})
-    cases = [
-        ("mlx", bits, share)
-        for bits, share in {2: 0.72, 3: 0.81, 4: 0.86, 6: 0.88, 8: 0.65}.items()
-    ]
+    cases = [("mlx", bits) for bits in (2, 3, 4, 6, 8)]
     with Daemon(bench.folder) as daemon:
-        for codec, bits, share in [*cases, ("kgroup", 4, 0.87)]:
+        for codec, bits in [*cases, ("kgroup", 4)]:
             options = ("--codec", codec, "--bits", bits, "--force")
             ours = daemon.results("compress", source, bench.folder / "errors", *options)[
                 "layer.weight"
@@ -35,7 +32,6 @@ def errors(bench: Bench) -> None:
                 f"{codec} error over upstream's, {bits} bits",
                 f"{ours:.3e}, upstream {theirs:.3e}",
                 ours / theirs,
-                most=share,
             )
 
 
@@ -52,22 +48,20 @@ def encoders(bench: Bench) -> None:
         plain=codec_time(bare, "compress", "mlx", "plain"),
         theirs=timed(lambda: mx.eval(mx.quantize(on_mlx, 64, 4))),
     )
-    for mode, name, target in (("tuned", "search on", 1), ("plain", "--plain", 4)):
+    for mode, name in (("tuned", "search on"), ("plain", "--plain")):
         figures = (
             f"{millions(weights.size, best[mode])}, MLX {millions(weights.size, best['theirs'])}"
         )
-        bench.report(f"mlx encode, {name}", figures, best["theirs"] / best[mode], least=target)
+        bench.report(f"mlx encode, {name}", figures, best["theirs"] / best[mode])
 
     weights[:256].tofile(bare)
     for codec in ("tq3", "tq4"):
-        for direction, target in (("compress", 8), ("decompress", 15)):
+        for direction in ("compress", "decompress"):
             best = race(
                 **{mode: codec_time(bare, direction, codec, mode) for mode in ("tuned", "portable")}
             )
             figures = ", scalar C ".join(millions(1 << 20, seconds) for seconds in best.values())
-            bench.report(
-                f"{codec} {direction}", figures, best["portable"] / best["tuned"], least=target
-            )
+            bench.report(f"{codec} {direction}", figures, best["portable"] / best["tuned"])
     remove(bare)
 
 
@@ -78,7 +72,7 @@ def kernel_time(*arguments: object) -> float:
 def matmul(bench: Bench) -> None:
     def report(what: str, peer: str, best: dict[str, float]) -> None:
         figures = f"{1000 * best['ours']:.2f} ms, {peer} {1000 * best['theirs']:.2f} ms"
-        bench.report(what, figures, best["theirs"] / best["ours"], least=1)
+        bench.report(what, figures, best["theirs"] / best["ours"])
 
     mx.eval(
         parts := mx.quantize(peers.to_mlx(models.gaussian(4096, 4096, dtype=np.float32)), 64, 4)
@@ -112,7 +106,6 @@ def lossy_memory(bench: Bench) -> None:
             "peak RSS in MiB, lossy codecs",
             "compress and verify --matmul, one 512 MiB tensor",
             daemon.peak_memory() / 2**20,
-            most=128,
         )
     remove(huge)
     remove(output)

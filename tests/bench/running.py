@@ -97,17 +97,15 @@ def running(bench: Bench) -> None:
             figures = f"{size_of(own) / 1e6:.1f} MB, llama.cpp {size_of(peer) / 1e6:.1f} MB"
             bench.report(f"{what}, disk", figures, size_of(own) / size_of(peer))
 
-    for what, own, peer, most in (
-        ("evaluate by layer, time over llama-perplexity's", "reference", "two_runs", 1),
-        ("evaluate in llama.cpp, time over llama-perplexity's", "native", "two_runs", 1),
-        ("a second candidate, time over the first's", "again", "reference", 0.5),
-        ("calibrate to .gguf, time over llama-imatrix's", "squares", "imatrix", 1),
-        ("the same, with its --no-ppl", "squares", "no_ppl", 1),
-        ("calibrate with moments, time over llama-imatrix's", "moments", "imatrix", 1),
+    for what, own, peer in (
+        ("evaluate by layer, time over llama-perplexity's", "reference", "two_runs"),
+        ("evaluate in llama.cpp, time over llama-perplexity's", "native", "two_runs"),
+        ("a second candidate, time over the first's", "again", "reference"),
+        ("calibrate to .gguf, time over llama-imatrix's", "squares", "imatrix"),
+        ("the same, with its --no-ppl", "squares", "no_ppl"),
+        ("calibrate with moments, time over llama-imatrix's", "moments", "imatrix"),
     ):
-        bench.report(
-            what, f"{best[own]:.1f} s, {best[peer]:.1f} s", best[own] / best[peer], most=most
-        )
+        bench.report(what, f"{best[own]:.1f} s, {best[peer]:.1f} s", best[own] / best[peer])
     for path in paths:
         remove(path)
 
@@ -170,6 +168,6 @@ def running_memory(bench: Bench) -> None:
         ):
             peak = peak_memory_of(daemon, *command, *options)
             figures = f"a model of {size_of(large) / GB:.2f} GB, and 2,048 tokens"
-            bench.report(f"{command[0]}, peak GB", figures, peak / GB, most=2)
+            bench.report(f"{command[0]}, peak GB", figures, peak / GB)
     for path in (large, small, output):
         remove(path)

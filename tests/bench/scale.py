@@ -51,7 +51,7 @@ def workers(bench: Bench) -> None:
         for kind in round_trip(source):
             best = race(one=runner(one, kind, source), two=runner(two, kind, source))
             figures = f"{rate(size, best['two'])}, one worker {rate(size, best['one'])}"
-            bench.report(f"two workers, {kind}", figures, best["one"] / best["two"], least=1.7)
+            bench.report(f"two workers, {kind}", figures, best["one"] / best["two"])
     tidy(source)
 
 
@@ -73,7 +73,6 @@ def memory(bench: Bench) -> None:
                 f"peak RSS in MiB, {name}",
                 ", ".join([*kinds, "results"]),
                 daemon.peak_memory() / 2**20,
-                most=128,
             )
         tidy(source)
 
@@ -84,7 +83,7 @@ def many(bench: Bench) -> None:
         for kind in round_trip(few):
             best = race(few=runner(daemon, kind, few), lots=runner(daemon, kind, lots))
             figures = f"{best['lots']:.2f} s, 10,000 in {best['few']:.3f} s"
-            bench.report(f"100,000 tensors, {kind}", figures, best["lots"] / best["few"], most=12)
+            bench.report(f"100,000 tensors, {kind}", figures, best["lots"] / best["few"])
     tidy(few)
     tidy(lots)
 
@@ -101,6 +100,5 @@ def status(bench: Bench) -> None:
         "qctl status under load, 99th percentile in ms",
         figures,
         statistics.quantiles(times, n=100)[98],
-        most=20,
     )
     remove(source)

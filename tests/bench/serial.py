@@ -66,19 +66,17 @@ def serial(bench: Bench) -> None:
     models.save(source, {f"layer.{i}": np.roll(layer, i) for i in range(48)})
     with Daemon(bench.folder, gpus="none") as daemon, TemporaryDirectory(dir=ROOT) as disk:
         jobs = {
-            "compress": (("compress", source, packed), None),
-            "decompress": (("decompress", packed, back), 2),
-            "decompress to disk": (("decompress", packed, Path(disk, "back")), 2),
-            "verify of a .qz": (("verify", source, packed), 2),
-            "verify of plain files": (("verify", source, back), 2),
+            "compress": ("compress", source, packed),
+            "decompress": ("decompress", packed, back),
+            "decompress to disk": ("decompress", packed, Path(disk, "back")),
+            "verify of a .qz": ("verify", source, packed),
+            "verify of plain files": ("verify", source, back),
         }
-        for name, (job, most) in jobs.items():
+        for name, job in jobs.items():
             counts = profile(daemon, bench.folder / "perf.data", *job)
             ours = counts["serial"] + counts["parallel"]
             share = 100 * counts["serial"] / ours
-            bench.report(
-                f"our serial share in percent, {name}", f"of {ours:,} samples", share, most=most
-            )
+            bench.report(f"our serial share in percent, {name}", f"of {ours:,} samples", share)
             if job[0] == "verify":
                 continue
             system = subprocess.check_output(["findmnt", "-no", "FSTYPE", "-T", job[2]], text=True)

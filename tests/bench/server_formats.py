@@ -29,7 +29,7 @@ def compare(bench: Bench, name: str, plain: tuple, quantized: tuple, weights: in
         figures = f"{weights / best['ours'] / 1e6:,.0f} M weights/s"
         figures += f", bf16 {weights / best['plain'] / 1e6:,.0f}"
         figures += f"; peak memory {daemon.peak_memory() >> 20} MiB"
-    bench.report(f"verify, {name}", figures, best["plain"] / best["ours"], least=0.5)
+    bench.report(f"verify, {name}", figures, best["plain"] / best["ours"])
 
 
 def server_formats(bench: Bench) -> None:

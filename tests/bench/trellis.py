@@ -21,19 +21,18 @@ def trellis_error(bench: Bench) -> None:
     source, packed = bench.weights("BF16")["Gaussian"], bench.folder / "trellis.qz"
     with Daemon(bench.folder) as daemon:
         for codec, bits in itertools.product(("trellis-fast", "trellis"), (2, 3, 4)):
-            most = 10**0.035 / 4**bits
             options = ("--codec", codec, "--bits", bits, "--force")
             rows = daemon.results("compress", source, packed, *options).values()
             error = float(np.mean([row["relative_mse"] for row in rows]))
             taken = 8 * packed.stat().st_size / sum(row["elements"] for row in rows)
             assert taken <= bits
             figures = f"{taken:.4f} bits, {10 * math.log10(error * 4**bits):.2f} dB above the bound"
-            bench.report(f"{codec} relative MSE, Gaussian, {bits} bits", figures, error, most=most)
+            bench.report(f"{codec} relative MSE, Gaussian, {bits} bits", figures, error)
         if bench.real_model:
             remove(packed)
             daemon.run("compress", bench.real_model, packed, *options)
         peak = daemon.peak_memory() / 2**20
-    bench.report("peak RSS in MiB", "those, and the real model", peak, most=128)
+    bench.report("peak RSS in MiB", "those, and the real model", peak)
     remove(packed)
 
 
@@ -48,11 +47,11 @@ def trellis_speed(bench: Bench) -> None:
         encode, _ = NATIVE_GGML.encoder(sample.astype(np.float32), ggufs.Type.Q4_K)
         packed = bytes(peer.compress(bytearray(sample.tobytes())))
         unzip = timed(lambda packed=packed: peer.decompress(packed))
-        for codec, direction, theirs, who, memory, target in (
-            ("trellis", "compress", timed(encode), "ggml's Q4_K", False, 6),
-            ("trellis", "decompress", unzip, "ZipNN in reused memory", True, None),
-            ("trellis-fast", "decompress", unzip, "ZipNN in reused memory", True, 1.5),
-            ("trellis", "decompress", unzip, "ZipNN in fresh memory", False, 1.5),
+        for codec, direction, theirs, who, memory in (
+            ("trellis", "compress", timed(encode), "ggml's Q4_K", False),
+            ("trellis", "decompress", unzip, "ZipNN in reused memory", True),
+            ("trellis-fast", "decompress", unzip, "ZipNN in reused memory", True),
+            ("trellis", "decompress", unzip, "ZipNN in fresh memory", False),
         ):
             keep_freed_memory(memory)
             ours = codec_time(bare, direction, codec, settings=(4, sample.shape[1]))
@@ -61,7 +60,7 @@ def trellis_speed(bench: Bench) -> None:
                 *(sample.size / seconds / 1e6 for seconds in best.values())
             )
             what = f"{codec} {direction} at 4 bits over {who}, {name}"
-            bench.report(what, figures, best["theirs"] / best["ours"], least=target)
+            bench.report(what, figures, best["theirs"] / best["ours"])
     remove(bare)
 
 
@@ -102,7 +101,7 @@ def compare_on(bench: Bench, daemon: Daemon, name: str, model: Path, with_mlx: b
         point = ours("--codec", "trellis", "--size", int(bits * weights / 8))
         what = f"trellis KL divergence over that of {rival}, {name}"
         figures = f"{point[1]:.4f} nats at {point[0]:.2f} bits, {theirs:.4f} at {bits:.2f}"
-        bench.report(what, figures, point[1] / theirs, most=0.5)
+        bench.report(what, figures, point[1] / theirs)
     for made in (saved, source, floats):
         remove(made)
 

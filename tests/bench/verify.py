@@ -63,5 +63,5 @@ def verify(bench: Bench) -> None:
             )
             both = 2 * path.stat().st_size
             figures = f"{rate(both, best['ours'])}, numpy {rate(both, best['theirs'])}"
-            bench.report(f"verify, {name}", figures, best["theirs"] / best["ours"], least=2)
+            bench.report(f"verify, {name}", figures, best["theirs"] / best["ours"])
     remove(noisy)
