@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs quantd each way in a clean Debian 12 root, and runs a job with it: from the wheel, from the
-# .deb, with pip from a git URL, and with meson from the source distribution.
+# .deb, from a clone as the README says, with pip from a git URL, and with meson from the source
+# distribution. If the README's model is in the Hugging Face cache, each also does its first run.
 # Usage, as root: clean_root.sh PACKAGE-FOLDER
 set -euo pipefail
 packages=$(realpath "$1")
@@ -16,6 +17,16 @@ cp -L /etc/ssl/certs/ca-certificates.crt "$work/base/etc/ssl/certs"
 cp -L /etc/ssl/certs/ca-certificates.crt "$work/base/given"
 cp "$packages"/quantd_*.deb "$packages"/quantd-*.{tar.gz,whl} "$work/base/given"
 git clone --quiet --bare . "$work/base/given/quantd.git"
+awk '/^```sh/ { inside = 1; next } /^```/ && inside { exit } inside' README.md >"$work/base/given/installing"
+first_run=$(sed -n 's/^\$ //p' README.md | sed -n 1p)
+model=$(grep -o 'hf://[^ ]*' <<<"$first_run" | sed 's|hf://|models--|; s|/|--|')
+if [[ -d ${HF_HUB_CACHE:=${HF_HOME:-$HOME/.cache/huggingface}/hub}/$model ]]; then
+    mkdir -p "$work/base/root/.cache/huggingface/hub"
+    cp -a "$HF_HUB_CACHE/$model" "$work/base/root/.cache/huggingface/hub"
+    echo "$first_run" >"$work/base/given/first-run"
+else
+    echo "SKIPPED: the README's first run, as its model is not downloaded; ./dev demo gets it"
+fi
 
 cat >"$work/base/given/try" <<'END'
 set -euo pipefail
@@ -37,6 +48,14 @@ deb)
     install ./quantd_*.deb
     getent passwd quantd >/dev/null
     quantd --check-config --config /etc/quantd/quantd.yaml >/dev/null
+    ;;
+clone)
+    install git sudo
+    echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
+    export PIP_CERT=/given/ca-certificates.crt
+    git clone --quiet quantd.git /root/quantd
+    cd /root/quantd
+    logged source /given/installing
     ;;
 git)
     make_environment
@@ -64,9 +83,10 @@ qctl decompress model.qz back.safetensors >/dev/null
 cmp model.safetensors back.safetensors
 python3 -c 'import os, quantd._programs as p; os.execl(p.program("qctl"), "qctl", "status")' >/dev/null
 echo "$1: $(qctl verify model.safetensors model.qz | sed -n 1p)"
+[[ ! -f /given/first-run ]] || { logged source /given/first-run && echo "$1: $(sed -n 1p /given/log)"; }
 END
 
-for way in wheel deb git archive; do
+for way in wheel deb clone git archive; do
     cp -a "$work/base" "$work/root"
     unshare --mount --pid --fork --mount-proc="$work/root/proc" \
         chroot "$work/root" env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin bash /given/try "$way"
