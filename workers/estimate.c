@@ -70,7 +70,7 @@ static struct sizes add_up(const struct q_plan *plan) {
         count_tensor(&sizes, plan->reference->by_name[i]);
     uint64_t spare = 0; /* weights that are not the model's, and so under no promise */
     for (size_t i = 0; i < plan->output_count; i++)
-        sizes.planned += plan->outputs[i].head.length;
+        sizes.planned += plan->outputs[i].head.length + plan->outputs[i].gap_bytes;
     int32_t counted = Q_NO_OUTPUT;
     for (const struct q_item *item = plan->items; item < plan->items + plan->item_count; item++) {
         const struct q_tensor *tensor = q_item_subject(item);

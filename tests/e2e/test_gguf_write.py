@@ -106,7 +106,7 @@ def test_a_gguf_keeps_its_keys_and_what_must_stay(daemon):
         r for r in price["remarks"] if r["tensor"] == "ragged.weight"
     ).items()
     daemon.run(*job)
-    assert price["output_bytes"] == pytest.approx(Path("out.gguf").stat().st_size, abs=6 * 64)
+    assert price["output_bytes"] == Path("out.gguf").stat().st_size
     assert list(ggufs.types("out.gguf").values()) == ["Q4_K", "F32", "F16", "I32", "Q3_K", "Q4_K"]
     assert all(
         np.array_equal(ggufs.stored("out.gguf")[name][1], tensors[name][1])

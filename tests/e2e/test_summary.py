@@ -131,3 +131,33 @@ def test_a_dry_run_counts_the_lines_that_it_leaves_out(daemon):
     source = save(Path("m.safetensors"), {f"norm{i}": gaussian(4) for i in range(75)})
     text = daemon.run("compress", source, "m.qz", "--codec", "tq4", "--dry-run").stdout
     assert text.count("kept exactly") == 60 and "and 15 more" in text
+
+
+def bytes_on_disk(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "quantize llama out/m.gguf --codec q4_k_m",
+        "quantize gaps.gguf out/m.gguf --codec q8_0",
+        "quantize gaps.gguf out/m.gguf --codec q8_0 --split-size 5kB",
+        "quantize llama out/m --codec mlx",
+        "quantize llama out/m --codec w4a16",
+        "quantize llama out/m --codec fp8",
+        "decompress llama out/m --dtype f32",
+        "decompress gaps.gguf out/m.safetensors",
+        "decompress gaps.qz out/m.gguf",
+    ],
+)
+def test_a_size_that_is_no_estimate_is_exact(daemon, job):
+    ggufs.save_llama(Path("llama"))
+    tensors = {f"w{i}.weight": gaussian(3 + i, 96, dtype=np.float32, seed=i) for i in range(6)}
+    ggufs.save(Path("gaps.gguf"), tensors, keys={"general.alignment": 512})
+    daemon.run("compress", "gaps.gguf", "gaps.qz")
+    Path("out").mkdir()
+    price = daemon.json(*job.split(), "--dry-run")
+    daemon.run(*job.split())
+    assert not price["output_is_estimate"]
+    assert price["output_bytes"] == price["disk_bytes"] == bytes_on_disk(Path("out"))

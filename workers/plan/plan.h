@@ -14,6 +14,7 @@ struct q_planned_output {
     bool is_directory;
     const struct q_appender *appender; /* NULL if its items have offsets */
     struct q_buffer head;              /* the file's first bytes, known in advance */
+    uint64_t gap_bytes;                /* between its items, which are never written */
 };
 
 enum { Q_MAX_NOTES = 20 };

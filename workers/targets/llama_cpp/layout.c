@@ -161,11 +161,13 @@ static bool add_shard(struct q_gguf_draft *draft, const struct shard *shard, con
     const char *name = q_shard_name(plan->request, shard->number, shard->count, &plan->arena, err);
     if (!name) return false;
     if (!q_plan_add_new_output(plan, name, draft->file->mode, err)) return false;
-    struct q_buffer *head = &q_plan_last_output(plan)->head;
+    struct q_planned_output *output = q_plan_last_output(plan);
+    struct q_buffer *head = &output->head;
     begin_header(draft, shard, head);
     uint64_t end = 0;
     for (struct q_gguf_draft_entry *entry = shard->first; entry < shard->end; entry++) {
         entry->item.offsets[0] = q_gguf_padded(draft, end);
+        output->gap_bytes += entry->item.offsets[0] - end;
         if (!list_entry(entry, entry->item.offsets[0], head, err)) return false;
         end = entry->item.offsets[0] + q_gguf_entry_size(entry);
     }
