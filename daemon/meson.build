@@ -35,6 +35,8 @@ daemon_sources = files(
   'queue/recovery.c',
   'rpc/call.c',
   'rpc/connection.c',
+  'rpc/connections.c',
+  'rpc/framing.c',
   'rpc/slots.c',
   'store/batches.c',
   'store/counters.c',

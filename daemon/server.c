@@ -10,7 +10,7 @@
 #include "common/numbers.h"
 #include "common/threads.h"
 #include "daemon/methods/table.h"
-#include "daemon/rpc/connection.h"
+#include "daemon/rpc/connections.h"
 #include "daemon/systemd.h"
 
 enum { TICK_MS = 250, MS_TO_STOP = 1500 };

@@ -2,47 +2,17 @@
  * to the loop. A connection's memory lasts until its handle has closed and its calls have ended. */
 #include "daemon/rpc/connection.h"
 
-#include <poll.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/endpoint.h"
 #include "common/log.h"
-#include "common/numbers.h"
-#include "common/text.h"
 #include "common/threads.h"
 
 enum {
-    MAX_CONNECTIONS = 1024,
-    MAX_CALLS = 64,            /* per connection */
-    BACKLOG_BYTES = 256 << 10, /* unsent, beyond which a client gets no more until it reads */
-    HALF_SENT_SECONDS = 30,
+    MAX_CALLS = 64,                 /* per connection */
+    BACKLOG_BYTES = 256 << 10,      /* unsent, beyond which a client gets no more until it reads */
     SHORT_REQUEST_BYTES = 16 << 10, /* to read more of a request, a connection needs a slot */
-    STALLED_SECONDS = 5 /* for which a client may do nothing in a slot that others wait for */
-};
-
-/* With the limits on one query, these keep the daemon and its queries' processes under 256 MiB. */
-enum { QUERY_SLOTS = 2, LONG_REQUEST_SLOTS = 4 };
-
-struct q_connection {
-    struct q_caller caller; /* first, so that one pointer serves as both */
-    struct q_connections *all;
-    struct q_connection *next;
-    uv_pipe_t pipe;
-    struct q_arena arena;
-    struct q_buffer input;
-    size_t consumed, scanned; /* of the input: taken as requests, and known to hold no newline */
-    double heard_at;
-    size_t backlog; /* under the lock of all connections */
-    unsigned calls;
-    /* Each slot is held until the client has taken all that the request gave. */
-    struct q_claim long_request, query;
-    struct q_post *waiting_query;
-    double moved_at; /* when the daemon was last not waiting for the client */
-    bool running_query, waiting_turn, reading, input_ended, closed;
-    bool has_scraped, has_done_more;
 };
 
 /* A line on its way out. The last one of a call holds the call. */
@@ -56,10 +26,7 @@ struct q_post {
     struct q_call call;
 };
 
-static void proceed(struct q_connection *connection);
-
-/* -1 once it is closing. */
-static int descriptor_of(const struct q_connection *connection) {
+int q_connection_descriptor(const struct q_connection *connection) {
     uv_os_fd_t descriptor = -1;
     uv_fileno((const uv_handle_t *)&connection->pipe, &descriptor);
     return descriptor;
@@ -69,7 +36,7 @@ static void release_slot(struct q_connection *connection, struct q_claim *claim)
     if (q_claim_release(claim)) uv_async_send(&connection->all->wake);
 }
 
-static void close_if_done(struct q_connections *all) {
+void q_connections_close_if_done(struct q_connections *all) {
     uv_handle_t *wake = (uv_handle_t *)&all->wake;
     if (all->closing && !all->count && !uv_is_closing(wake)) uv_close(wake, NULL);
 }
@@ -87,10 +54,10 @@ static void free_if_done(struct q_connection *connection) {
     *link = connection->next;
     all->count--;
     if (!connection->has_scraped || connection->has_done_more) all->last_ended_at = q_seconds_now();
-    q_buffer_free(&connection->input);
+    q_buffer_free(&connection->input.bytes);
     q_arena_free(&connection->arena);
     q_free(connection);
-    close_if_done(all);
+    q_connections_close_if_done(all);
 }
 
 static void on_closed(uv_handle_t *pipe) {
@@ -99,7 +66,7 @@ static void on_closed(uv_handle_t *pipe) {
     free_if_done(connection);
 }
 
-static void hang_up(struct q_connection *connection) {
+void q_connection_hang_up(struct q_connection *connection) {
     if (connection->caller.gone) return;
     pthread_mutex_lock(&connection->all->lock);
     connection->caller.gone = true;
@@ -118,6 +85,10 @@ static size_t change_backlog(struct q_connection *connection, size_t more, size_
     return backlog;
 }
 
+size_t q_connection_backlog(struct q_connection *connection) {
+    return change_backlog(connection, 0, 0);
+}
+
 static void free_post(struct q_post *post) {
     change_backlog(post->connection, 0, post->line.length);
     q_buffer_free(&post->line);
@@ -129,15 +100,15 @@ static void on_written(uv_write_t *write, int status) {
     struct q_connection *connection = post->connection;
     free_post(post);
     connection->moved_at = q_seconds_now();
-    if (status < 0) hang_up(connection);
-    proceed(connection);
+    if (status < 0) q_connection_hang_up(connection);
+    q_connection_proceed(connection);
 }
 
 static void write_post(struct q_post *post) {
     struct q_connection *connection = post->connection;
     const uv_buf_t bytes = {.base = post->line.data, .len = post->line.length};
     post->write.data = post;
-    if (post->line.failed) hang_up(connection);
+    if (post->line.failed) q_connection_hang_up(connection);
     if (connection->caller.gone || !bytes.len) {
         free_post(post);
         return;
@@ -145,7 +116,7 @@ static void write_post(struct q_post *post) {
     if (uv_write(&post->write, (uv_stream_t *)&connection->pipe, &bytes, 1, on_written) == 0)
         return;
     free_post(post);
-    hang_up(connection);
+    q_connection_hang_up(connection);
 }
 
 static void post_to_loop(struct q_post *post) {
@@ -175,10 +146,10 @@ static bool wait_for_client(struct q_connection *connection, struct q_error *err
 }
 
 /* The wait comes last, so that a call never holds one line while another is unsent. */
-static bool send_line(struct q_caller *caller, struct q_buffer line, bool optional,
-                      struct q_error *err) {
+bool q_connection_send(struct q_caller *caller, struct q_buffer line, bool optional,
+                       struct q_error *err) {
     struct q_connection *connection = (struct q_connection *)caller;
-    if (caller->gone || (optional && change_backlog(connection, 0, 0) > BACKLOG_BYTES)) {
+    if (caller->gone || (optional && q_connection_backlog(connection) > BACKLOG_BYTES)) {
         q_buffer_free(&line);
         return true;
     }
@@ -204,10 +175,7 @@ static void reply(struct q_post *post) {
     const bool shuts_down = post->call.shuts_down;
     connection->has_scraped |= post->call.is_scrape;
     connection->has_done_more |= !post->call.is_scrape;
-    if (post->call.garbled) {
-        connection->input_ended = true;
-        connection->consumed = connection->scanned = connection->input.length;
-    }
+    if (post->call.garbled) q_framer_abandon(&connection->input);
     post->line = post->call.reply;
     post->call.reply = (struct q_buffer){0};
     q_call_free(&post->call);
@@ -216,13 +184,13 @@ static void reply(struct q_post *post) {
 
     if (!shuts_down) return;
     /* Left open on purpose: the client sees the end of its socket when the process is gone. */
-    if (dup(descriptor_of(connection)) < 0)
+    if (dup(q_connection_descriptor(connection)) < 0)
         q_log(Q_LOG_DEBUG, "the client that asked for shutdown will not see it finish");
     const struct q_service *service = &connection->all->service;
     service->shut_down(service->context);
 }
 
-static void on_wake(uv_async_t *wake) {
+void q_connections_deliver(uv_async_t *wake) {
     struct q_connections *all = wake->data;
     pthread_mutex_lock(&all->lock);
     struct q_post *post = all->posts;
@@ -240,13 +208,13 @@ static void on_wake(uv_async_t *wake) {
         connection->calls--;
         if (post->in_turn) connection->waiting_turn = connection->running_query = false;
         reply(post);
-        proceed(connection);
+        q_connection_proceed(connection);
         free_if_done(connection);
     }
     while (q_slots_next_owner(&all->query_slots))
-        proceed(q_slots_next_owner(&all->query_slots));
+        q_connection_proceed(q_slots_next_owner(&all->query_slots));
     while (q_slots_next_owner(&all->long_request_slots))
-        proceed(q_slots_next_owner(&all->long_request_slots));
+        q_connection_proceed(q_slots_next_owner(&all->long_request_slots));
 }
 
 static void start_call(struct q_post *post) {
@@ -268,7 +236,7 @@ static struct q_post *new_call(struct q_connection *connection) {
     struct q_error err;
     struct q_post *post = q_alloc(1, sizeof *post, &err);
     if (!post) {
-        hang_up(connection);
+        q_connection_hang_up(connection);
         return NULL;
     }
     *post = (struct q_post){
@@ -278,8 +246,7 @@ static struct q_post *new_call(struct q_connection *connection) {
     return post;
 }
 
-/* The connection closes once the client has been told why. */
-static void turn_away(struct q_connection *connection, const struct q_error *why) {
+void q_connection_turn_away(struct q_connection *connection, const struct q_error *why) {
     struct q_post *post = new_call(connection);
     if (!post) return;
     q_call_refuse(&post->call, why);
@@ -304,20 +271,10 @@ static void take_request(struct q_connection *connection, const char *line, size
     }
 }
 
-static size_t unread_input(const struct q_connection *connection) {
-    return connection->input.length - connection->consumed;
-}
-
 static bool take_next_line(struct q_connection *connection) {
-    const struct q_buffer *input = &connection->input;
-    if (connection->consumed == input->length) return false;
-    const char *line = input->data + connection->consumed;
-    const char *end =
-        memchr(input->data + connection->scanned, '\n', input->length - connection->scanned);
-    const size_t length = end ? (size_t)(end - line) : input->length - connection->consumed;
-    connection->scanned = connection->consumed + length + (end != NULL);
-    if (!end && !connection->input_ended && length <= Q_REQUEST_MAX_BYTES) return false;
-    connection->consumed = connection->scanned;
+    const char *line;
+    size_t length;
+    if (!q_framer_next_line(&connection->input, Q_REQUEST_MAX_BYTES, &line, &length)) return false;
     if (strspn(line, " \t\r") >= length) return true;
     if (length <= Q_REQUEST_MAX_BYTES) {
         take_request(connection, line, length);
@@ -325,50 +282,38 @@ static bool take_next_line(struct q_connection *connection) {
     }
     struct q_error why;
     q_error_set(&why, Q_LIMIT, "a request can be %d bytes at most", Q_REQUEST_MAX_BYTES);
-    turn_away(connection, &why);
+    q_connection_turn_away(connection, &why);
     return true;
 }
 
 static void on_allocate(uv_handle_t *pipe, size_t suggested, uv_buf_t *buffer) {
     (void)suggested;
     static char shared[SHORT_REQUEST_BYTES]; /* on_read copies out of it at once */
-    const size_t unread = unread_input(pipe->data);
+    const struct q_connection *connection = pipe->data;
+    const size_t unread = q_framer_unread(&connection->input);
     *buffer = (uv_buf_t){.base = shared, .len = sizeof shared - unread % sizeof shared};
-}
-
-/* Drops the requests that have been taken, and the memory that a long one needed. */
-static void compact_input(struct q_connection *connection) {
-    if (!connection->consumed) return;
-    struct q_buffer rest = {0};
-    const size_t length = unread_input(connection);
-    if (length) q_buffer_add(&rest, connection->input.data + connection->consumed, length);
-    q_buffer_free(&connection->input);
-    connection->input = rest;
-    connection->scanned -= connection->consumed;
-    connection->consumed = 0;
-    if (rest.failed) hang_up(connection);
 }
 
 static void on_read(uv_stream_t *pipe, ssize_t count, const uv_buf_t *buffer) {
     struct q_connection *connection = pipe->data;
-    struct q_buffer *input = &connection->input;
+    struct q_buffer *input = &connection->input.bytes;
     if (count > 0) q_buffer_add(input, buffer->base, (size_t)count);
-    if (count == UV_EOF) connection->input_ended = true;
-    if (input->failed || (count < 0 && count != UV_EOF)) hang_up(connection);
+    if (count == UV_EOF) connection->input.ended = true;
+    if (input->failed || (count < 0 && count != UV_EOF)) q_connection_hang_up(connection);
     connection->heard_at = connection->moved_at = q_seconds_now();
-    proceed(connection);
+    q_connection_proceed(connection);
 }
 
 static bool can_take_more(struct q_connection *connection) {
     return !connection->caller.gone && !connection->waiting_turn && connection->calls < MAX_CALLS &&
-           change_backlog(connection, 0, 0) <= BACKLOG_BYTES;
+           q_connection_backlog(connection) <= BACKLOG_BYTES;
 }
 
 static void release_idle_slots(struct q_connection *connection) {
-    const bool delivered = change_backlog(connection, 0, 0) == 0;
+    const bool delivered = q_connection_backlog(connection) == 0;
     if (connection->query.held && delivered && !connection->running_query)
         release_slot(connection, &connection->query);
-    if (unread_input(connection) >= SHORT_REQUEST_BYTES) return;
+    if (q_framer_unread(&connection->input) >= SHORT_REQUEST_BYTES) return;
     if (connection->long_request.waiting || (delivered && !connection->waiting_turn))
         release_slot(connection, &connection->long_request);
 }
@@ -384,7 +329,7 @@ static void start_waiting_query(struct q_connection *connection) {
 
 /* Takes the requests that it can, and reads only when there are no more: what a client sends too
  * fast stays in the socket. One that has only finished sending still gets its replies. */
-static void proceed(struct q_connection *connection) {
+void q_connection_proceed(struct q_connection *connection) {
     bool starved = false;
     while (!starved) {
         release_idle_slots(connection);
@@ -392,12 +337,12 @@ static void proceed(struct q_connection *connection) {
         if (!can_take_more(connection)) break;
         starved = !take_next_line(connection);
     }
-    compact_input(connection);
+    if (!q_framer_compact(&connection->input)) q_connection_hang_up(connection);
     if (connection->caller.gone) return;
     bool may_read = true;
-    if (unread_input(connection) >= SHORT_REQUEST_BYTES)
+    if (q_framer_unread(&connection->input) >= SHORT_REQUEST_BYTES)
         may_read = q_claim_try(&connection->long_request);
-    const bool should_read = starved && may_read && !connection->input_ended;
+    const bool should_read = starved && may_read && !connection->input.ended;
     if (should_read && !connection->reading) {
         connection->heard_at = q_seconds_now();
         uv_read_start((uv_stream_t *)&connection->pipe, on_allocate, on_read);
@@ -405,117 +350,7 @@ static void proceed(struct q_connection *connection) {
         uv_read_stop((uv_stream_t *)&connection->pipe);
     }
     connection->reading = should_read;
-    if (starved && connection->input_ended && !connection->calls &&
-        !change_backlog(connection, 0, 0))
-        hang_up(connection);
-}
-
-/* The socket's mode says the same, but it may have been made by someone else. */
-static bool identify(struct q_connection *connection) {
-    const gid_t *group = connection->all->service.group;
-    struct q_user *user = &connection->caller.user;
-    struct q_error ignored;
-    if (!q_user_of_peer(descriptor_of(connection), user, &connection->arena, &ignored))
-        return false;
-    return q_user_is_trusted(user) || (group && q_user_in_group(user, *group));
-}
-
-static void admit(struct q_connection *connection, uv_stream_t *listener) {
-    const struct q_connections *all = connection->all;
-    const bool accepted = uv_accept(listener, (uv_stream_t *)&connection->pipe) == 0;
-    if (!accepted || !identify(connection)) {
-        q_log(Q_LOG_WARNING, "turned away a client that is not known to be allowed");
-        hang_up(connection);
-        return;
-    }
-    if (all->count <= all->limit) return;
-    struct q_error why;
-    q_error_set(&why, Q_LIMIT,
-                "the daemon has reached its limit of %s connections; close those that are idle%s",
-                q_count_label(all->limit).text,
-                all->limit < MAX_CONNECTIONS ? ", or raise its limit on open files" : "");
-    q_log(Q_LOG_WARNING, "turned a client away: %s", why.message);
-    turn_away(connection, &why);
-}
-
-/* Half of the descriptors are left to jobs, and to telling further clients why they are refused. */
-static size_t connection_limit(void) {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return MAX_CONNECTIONS;
-    return q_min(files.rlim_cur / 2, MAX_CONNECTIONS);
-}
-
-int q_connections_open(struct q_connections *all, uv_loop_t *loop, struct q_service service) {
-    *all = (struct q_connections){.service = service,
-                                  .limit = connection_limit(),
-                                  .query_slots.free = QUERY_SLOTS,
-                                  .long_request_slots.free = LONG_REQUEST_SLOTS,
-                                  .wake.data = all,
-                                  .last_post = &all->posts};
-    pthread_mutex_init(&all->lock, NULL);
-    q_condition_init(&all->drained);
-    return uv_async_init(loop, &all->wake, on_wake);
-}
-
-void q_connections_accept(struct q_connections *all, uv_stream_t *listener) {
-    struct q_error err;
-    struct q_connection *connection = q_alloc(1, sizeof *connection, &err);
-    /* libuv accepts nobody else until this client is taken, which the next sweep tries again. */
-    all->accept_due = connection ? NULL : listener;
-    if (!connection) return;
-    *connection = (struct q_connection){
-        .caller.send = send_line,
-        .all = all,
-        .next = all->first,
-        .long_request = {.slots = &all->long_request_slots, .owner = connection},
-        .query = {.slots = &all->query_slots, .owner = connection}};
-    all->first = connection;
-    all->count++;
-    uv_pipe_init(listener->loop, &connection->pipe, 0);
-    connection->pipe.data = connection;
-    admit(connection, listener);
-    proceed(connection);
-}
-
-static bool has_left(struct q_connection *connection) {
-    if (connection->reading)
-        return unread_input(connection) &&
-               q_seconds_now() - connection->heard_at > HALF_SENT_SECONDS;
-    struct pollfd socket = {.fd = descriptor_of(connection)};
-    return poll(&socket, 1, 0) > 0;
-}
-
-/* Whether the daemon is waiting for this client, while another waits for its slot. */
-static bool holds_others_up(struct q_connection *connection) {
-    const bool is_behind = change_backlog(connection, 0, 0) > 0;
-    if (q_claim_is_in_the_way(&connection->query) && is_behind) return true;
-    return q_claim_is_in_the_way(&connection->long_request) && (is_behind || connection->reading);
-}
-
-void q_connections_sweep(struct q_connections *all) {
-    if (all->accept_due) q_connections_accept(all, all->accept_due);
-    for (struct q_connection *connection = all->first; connection; connection = connection->next) {
-        if (connection->caller.gone) continue;
-        if (has_left(connection)) {
-            hang_up(connection);
-        } else if (!holds_others_up(connection)) {
-            connection->moved_at = q_seconds_now();
-        } else if (q_seconds_now() - connection->moved_at > STALLED_SECONDS) {
-            q_log(Q_LOG_WARNING, "dropped a client that stalled for %d s while others waited",
-                  STALLED_SECONDS);
-            hang_up(connection);
-        }
-    }
-}
-
-void q_connections_close(struct q_connections *all) {
-    all->closing = true;
-    for (struct q_connection *connection = all->first; connection; connection = connection->next)
-        hang_up(connection);
-    close_if_done(all);
-}
-
-void q_connections_free(struct q_connections *all) {
-    pthread_cond_destroy(&all->drained);
-    pthread_mutex_destroy(&all->lock);
+    if (starved && connection->input.ended && !connection->calls &&
+        !q_connection_backlog(connection))
+        q_connection_hang_up(connection);
 }

@@ -1,42 +1,23 @@
-/* The clients of a libuv loop. Everything here is for the loop's thread, and never blocks. */
+/* What connections.c asks of one client's connection. */
 #pragma once
 
-#include <uv.h>
+#include "daemon/rpc/state.h"
 
-#include "daemon/rpc/call.h"
-#include "daemon/rpc/slots.h"
+/* Call it whenever a connection may be able to read or take more. */
+void q_connection_proceed(struct q_connection *connection);
+/* The connection closes once the client has been told why. */
+void q_connection_turn_away(struct q_connection *connection, const struct q_error *why);
+void q_connection_hang_up(struct q_connection *connection);
 
-/* What the connections serve, and to whom. */
-struct q_service {
-    struct q_daemon *daemon;
-    const struct q_method *methods;
-    const gid_t *group; /* whose members may connect too, or NULL */
-    void (*shut_down)(void *context);
-    void *context;
-};
+/* -1 once it is closing. */
+int q_connection_descriptor(const struct q_connection *connection);
+/* The bytes that are still to be sent. */
+size_t q_connection_backlog(struct q_connection *connection);
 
-struct q_connections {
-    struct q_service service;
-    struct q_connection *first;
-    size_t count, limit;
-    double last_ended_at; /* of one that did more than scrape the metrics */
-    struct q_slots query_slots, long_request_slots;
-    uv_stream_t *accept_due; /* the listener, if its client could not be taken yet */
-    bool closing;
-
-    /* Calls on other threads post here, then wake the loop. */
-    uv_async_t wake;
-    pthread_mutex_t lock;
-    pthread_cond_t drained;
-    struct q_post *posts, **last_post;
-};
-
-/* Returns libuv's status. */
-int q_connections_open(struct q_connections *all, uv_loop_t *loop, struct q_service service);
-void q_connections_accept(struct q_connections *all, uv_stream_t *listener);
-/* Call it a few times a second. It drops the clients that have hung up or stalled. */
-void q_connections_sweep(struct q_connections *all);
-/* Hangs up on every client. The loop ends once their calls have. */
-void q_connections_close(struct q_connections *all);
-/* After the loop has ended. */
-void q_connections_free(struct q_connections *all);
+/* A caller's `send`, for the threads of its calls. */
+bool q_connection_send(struct q_caller *caller, struct q_buffer line, bool optional,
+                       struct q_error *err);
+/* The callback of `wake`, which writes what those threads have posted. */
+void q_connections_deliver(uv_async_t *wake);
+/* Lets the loop end, if all are being closed and none is left. */
+void q_connections_close_if_done(struct q_connections *all);
