@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 #include "common/mounts.h"
 #include "common/path.h"
 #include "common/state_owner.h"
+#include "common/threads.h"
 #include "daemon/systemd.h"
 
 static bool fail_locked(struct q_config *config, struct q_error *err) {
@@ -82,6 +84,25 @@ static bool become_owner(struct q_instance *instance, struct q_config *config,
     return write_owner(instance, err);
 }
 
+static bool owner_has_died(struct q_config *config) {
+    struct q_state_owner owner;
+    if (!q_state_owner_read(config->state_dir, &owner, &config->arena)) return false;
+    return q_state_owner_is_here(&owner) && kill(owner.pid, 0) != 0 && errno == ESRCH;
+}
+
+/* A child that a daemon was starting when it died holds the lock until it has executed its program.
+ * Returns 0, or the errno of the last try. */
+static int take_lock(int lock, struct q_config *config) {
+    const double deadline = q_seconds_now() + 2;
+    const useconds_t pause = 10 * 1000;
+    for (;;) {
+        const bool may_wait = q_seconds_now() < deadline && owner_has_died(config);
+        if (flock(lock, LOCK_EX | LOCK_NB) == 0) return 0;
+        if (errno != EWOULDBLOCK || !may_wait) return errno;
+        usleep(pause);
+    }
+}
+
 bool q_instance_lock(struct q_instance *instance, struct q_config *config, struct q_error *err) {
     const char *path = q_path_join(&config->arena, config->state_dir, "quantd.lock", err);
     if (!path) return false;
@@ -89,9 +110,10 @@ bool q_instance_lock(struct q_instance *instance, struct q_config *config, struc
         return false;
     instance->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (instance->lock < 0) return q_fail_system(err, errno, "%s: cannot open", path);
-    if (flock(instance->lock, LOCK_EX | LOCK_NB) == 0) return become_owner(instance, config, err);
-    if (errno == EWOULDBLOCK) return fail_locked(config, err);
-    return q_fail_system(err, errno, "%s: cannot lock", path);
+    const int failure = take_lock(instance->lock, config);
+    if (!failure) return become_owner(instance, config, err);
+    if (failure == EWOULDBLOCK) return fail_locked(config, err);
+    return q_fail_system(err, failure, "%s: cannot lock", path);
 }
 
 /* A socket that nobody answers on was left by a crash. Anything else there is not ours to remove.

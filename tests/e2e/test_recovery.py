@@ -1,10 +1,12 @@
 """Crashes, restarts, reloads, full disks and old jobs."""
 
+import fcntl
 import json
 import os
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -148,3 +150,25 @@ def test_a_reload_applies_what_it_can_and_survives_a_mistake(model, endless):
         assert "outside" in daemon.run("check", model, status=2).stderr
         assert "quantd.yaml:5: unknown key" in reload(daemon, "rots: []\n")
         assert daemon.json("status")["roots"] == [f"{daemon.home}/elsewhere"]
+
+
+def test_a_restart_waits_for_a_lock_that_outlives_the_killed_daemon():
+    """The test holds it, as a child does that has not yet executed its program."""
+    with Daemon() as daemon:
+        daemon.kill()
+        with (daemon.state / "quantd.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            daemon.launch()
+            time.sleep(0.3)
+        eventually(daemon.answers, "the daemon to start")
+
+
+def test_a_restart_gives_up_on_a_lock_that_is_never_released():
+    with Daemon() as daemon:
+        daemon.kill()
+        with (daemon.state / "quantd.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            daemon.launch()
+            daemon.running = False
+            assert daemon.process.wait(PATIENCE) != 0
+        assert f"is already using {daemon.state}" in daemon.log.read_text()

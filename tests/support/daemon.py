@@ -139,7 +139,8 @@ class Daemon:
         try:
             with self.connect() as connection:
                 return bool(connection.call("hello"))
-        except (FileNotFoundError, ConnectionRefusedError):
+        except (FileNotFoundError, ConnectionError):
+            # A killed daemon's socket accepts and then resets, while a child of it has a copy.
             return False
 
     def stop(self) -> None:
